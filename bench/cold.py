@@ -7,7 +7,7 @@ from bench import processes, sagas
 from bench.figures import Table
 from bench.programs import our_function
 from stepsaga import Saga
-from stepsaga.runtime.names import MODULES, PARTICIPANT
+from stepsaga.protocol.names import MODULES, PARTICIPANT
 from stepsaga.testing import Simulator
 
 _REPEATS = 9

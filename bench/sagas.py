@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from stepsaga import Context, Participant, Saga, for_each, ref
-from stepsaga.model.steps import ParticipantStep
+from stepsaga.language.steps import ParticipantStep
 
 KB = 1024
 # Payloads are random text. Hex compresses a little worse than most JSON does, and base64 far worse.

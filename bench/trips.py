@@ -6,9 +6,9 @@ from itertools import pairwise
 from bench import sagas
 from bench.figures import Table
 from stepsaga import Saga
+from stepsaga.asl import Execution
 from stepsaga.cost import Prices
 from stepsaga.cost.world import MeteredRunner, MeteredWorld
-from stepsaga.testing.simulator import Execution
 
 STEPS = 5
 

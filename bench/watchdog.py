@@ -7,6 +7,7 @@ from bench.figures import Table
 from stepsaga.cost import Prices, Usage
 from stepsaga.cost.store import MeteredStore
 from stepsaga.journal import opening
+from stepsaga.journal.admission import Admitted
 from stepsaga.journal.journal import Journal
 from stepsaga.runtime import watchdog
 from stepsaga.testing import LocalRunner
@@ -22,7 +23,7 @@ def one_round(runs: int) -> tuple[int, Usage, float]:
         # Headers alone, as a client leaves them if it dies before the start. Half of the rest are closed.
         for number in range(runs):
             journal = Journal(world, "line", f"order-{number:08}")
-            header = opening.new_header(journal, opening.Admitted(journal.run, "{}", ()))
+            header = opening.new_header(journal, Admitted(journal.run, "{}", ()))
             if number < OVERDUE:
                 journal.assume(header.but(check_at=world.now()))
             else:

@@ -18,17 +18,28 @@ if TYPE_CHECKING:
         TooManyItems,
         UnknownRun,
     )
+    from stepsaga.language.context import Context, S3Items
+    from stepsaga.language.refs import ref
+    from stepsaga.language.retry import Retry
+    from stepsaga.language.saga import Saga
+    from stepsaga.language.steps import External, Participant, Step
+    from stepsaga.language.words import attempt, end, for_each, parallel, pivot, try_confirm_cancel, wait, when
     from stepsaga.loading import load
-    from stepsaga.model.context import Context, Failure, S3Items
-    from stepsaga.model.refs import ref
-    from stepsaga.model.retry import Retry
-    from stepsaga.model.saga import Saga
-    from stepsaga.model.steps import External, Participant, Step
-    from stepsaga.model.words import attempt, end, for_each, parallel, pivot, try_confirm_cancel, wait, when
+    from stepsaga.protocol.failure import Failure
 else:
     __getattr__ = exports(
         __name__,
-        ["errors", "model.context", "model.retry", "model.steps", "model.refs", "model.words", "model.saga", "loading"],
+        [
+            "errors",
+            "protocol.failure",
+            "language.context",
+            "language.retry",
+            "language.steps",
+            "language.refs",
+            "language.words",
+            "language.saga",
+            "loading",
+        ],
     )
 
 __all__ = [

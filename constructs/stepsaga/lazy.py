@@ -7,14 +7,17 @@ from typing import Any
 
 
 def exports(package: str, modules: Sequence[str]) -> Callable[[str], Any]:
-    """A package's `__getattr__`. A name in its `__all__` is one of the modules, or is in the first that has it."""
+    """Return a package's `__getattr__`, which finds each name of its `__all__` in the first module that has it.
+
+    `modules` are named from `stepsaga` down. A name may also be that of one of the modules.
+    """
 
     def find(name: str) -> Any:
         if name not in sys.modules[package].__all__:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        if name in modules:
+        if f"{package}.{name}".removeprefix("stepsaga.") in modules:
             return import_module(f"{package}.{name}")
-        homes = (import_module(f"{package}.{module}") for module in modules)
+        homes = (import_module(f"stepsaga.{module}") for module in modules)
         return next(getattr(home, name) for home in homes if hasattr(home, name))
 
     return find

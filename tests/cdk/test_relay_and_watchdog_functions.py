@@ -7,7 +7,7 @@ import pytest
 from botocore.exceptions import EndpointConnectionError
 
 from stepsaga.journal.dynamodb import to_dynamodb
-from stepsaga.journal.records import Header, Mark
+from stepsaga.protocol.records import Header, Mark
 from stepsaga.runtime import relay, watchdog_function
 from stepsaga.testing import LocalRunner
 from support.templates import shop

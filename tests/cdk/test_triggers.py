@@ -12,7 +12,7 @@ from aws_cdk import aws_sqs as sqs
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from stepsaga import Context, Participant, Saga, SagaError
-from stepsaga.journal.store import Unavailable
+from stepsaga.protocol.store import Unavailable
 from stepsaga.runtime import trigger
 from stepsaga.testing import LocalRunner
 from support.templates import Synthesized, deploy, new_stack

@@ -11,9 +11,9 @@ import pytest
 from moto import mock_aws
 
 from stepsaga.cli import deployed
-from stepsaga.journal.store import Unavailable
+from stepsaga.local.script import Script
+from stepsaga.protocol.store import Unavailable
 from stepsaga.testing import LocalRunner
-from stepsaga.testing.script import Script
 from support import cli_sagas
 from support.cli_account import create_function, create_machine
 from support.command_line import assert_transcript, stepsaga

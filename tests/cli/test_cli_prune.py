@@ -6,9 +6,10 @@ import uuid
 import pytest
 
 from stepsaga.client.client import SagaClient
+from stepsaga.journal.admission import Admitted
+from stepsaga.journal.aws import AwsBackend
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.opening import Admitted, new_header
-from stepsaga.runtime.aws import AwsBackend
+from stepsaga.journal.opening import new_header
 from support import cli_sagas
 from support.cli_account import code, create_function, create_machine, definition_of
 from support.command_line import stepsaga

@@ -8,8 +8,8 @@ import pytest
 from botocore.stub import Stubber
 
 from stepsaga import SagaError
-from stepsaga.journal.store import Unavailable
-from stepsaga.runtime.aws import AwsBackend
+from stepsaga.journal.aws import AwsBackend
+from stepsaga.protocol.store import Unavailable
 from support.tally import saga
 
 MACHINE = "arn:aws:states:us-east-1:123456789012:stateMachine:shop"

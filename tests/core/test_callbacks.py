@@ -2,8 +2,8 @@ import pytest
 
 from stepsaga import Context, InvalidInput, ReplyTimeout, UnknownRun, attempt, end, for_each, pivot, ref
 from stepsaga.client import SagaClient
-from stepsaga.journal.records import Record
 from stepsaga.journal.replies import parse_token, token_for
+from stepsaga.protocol.records import Record
 from support.tally import ORDER, Declined, Order, Receipt, lines, runner
 
 YES = Receipt(of="yes")

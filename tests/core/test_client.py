@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from stepsaga import KeyConflict, Refused, SagaError, UnknownRun, pivot, wait
-from stepsaga.journal.store import Unavailable
-from stepsaga.testing import faults
+from stepsaga.local import faults
+from stepsaga.protocol.store import Unavailable
 from support.tally import ORDER, Declined, Order, Receipt, Shop, runner, saga
 
 STUCK = {"c": Declined(), "undo_b": OSError("down")}

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from stepsaga import InvalidInput, Participant, Saga, end, pivot, ref, when
 from stepsaga.client import SagaClient
+from stepsaga.local.dispatch import Dispatch
 from stepsaga.testing import LocalRunner
-from stepsaga.testing.dispatch import Dispatch
 from support.tally import ORDER, Declined, Order, Receipt, runner
 
 

@@ -6,7 +6,7 @@ from botocore.exceptions import ClientError
 from botocore.stub import Stubber
 
 from stepsaga.journal.dynamodb import DynamoStore
-from stepsaga.journal.store import Unavailable, Write
+from stepsaga.protocol.store import Unavailable, Write
 
 CLAIM = [Write("a", None, {"v": "2"}), Write("header", "1")]
 

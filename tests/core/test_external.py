@@ -1,7 +1,8 @@
 import pytest
 
 from stepsaga import Context, External, Refused, Retry, SagaError, Step, attempt, parallel, pivot, ref, wait, when
-from stepsaga.testing import TaskError, faults
+from stepsaga.local import faults
+from stepsaga.testing import TaskError
 from support.tally import ORDER, Declined, Order, Receipt, runner
 
 

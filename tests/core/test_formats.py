@@ -7,7 +7,7 @@ import pytest
 
 from stepsaga import Retry, SagaError, for_each, ref, when
 from stepsaga.client import DeadLetter
-from stepsaga.journal.store import Write
+from stepsaga.protocol.store import Write
 from support.tally import Order, Receipt, Shop, lines, runner
 
 STORED = Path(__file__).with_name("stored_format_1.json")

@@ -5,15 +5,17 @@ import zlib
 import pytest
 
 from stepsaga import Failure, attempt, for_each, parallel, pivot, ref
-from stepsaga.journal import backward, forward, leases, letters, locks, signals
+from stepsaga.journal import backward, dead_letters, forward, leases, locks
+from stepsaga.journal.admission import Admitted
 from stepsaga.journal.dynamodb import DynamoStore
 from stepsaga.journal.forward import Outcome
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.memory import MemoryStore
-from stepsaga.journal.opening import Admitted, new_header
-from stepsaga.journal.store import Conflict, Entry, Unavailable, Window, Write, entries
-from stepsaga.journal.wire import Ending, StepRules
-from stepsaga.testing import faults
+from stepsaga.journal.opening import new_header
+from stepsaga.local import faults
+from stepsaga.protocol import signals
+from stepsaga.protocol.store import Conflict, Entry, Unavailable, Window, Write, entries
+from stepsaga.protocol.wire import Ending, StepRules
 from support.tally import Declined, Order, Receipt, lines, runner
 
 WHY = Failure(error="Why")
@@ -129,7 +131,7 @@ def test_end_states_never_change(desk):
     first, stale = desk.driver(), desk.driver()
     forward.complete(first, Ending())
     assert not backward.turn_back(stale, WHY)
-    letters.mark_stuck(stale, WHY)
+    dead_letters.mark_stuck(stale, WHY)
     assert stale.refresh().state == "completed"
 
 

@@ -6,7 +6,8 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from stepsaga import External, Saga, Step, attempt, for_each, ref, when
-from stepsaga.testing import LocalRunner, dispatch
+from stepsaga.local import dispatch
+from stepsaga.testing import LocalRunner
 from support.tally import ORDER, Declined, Line, Order, lines, runner
 
 SECRET = "4111 1111"

@@ -1,8 +1,8 @@
 """Kinds of fault that users of other saga tools and samples have reported."""
 
 from stepsaga import Participant, Retry, parallel, pivot, wait
-from stepsaga.journal.store import Unavailable
-from stepsaga.testing import faults
+from stepsaga.local import faults
+from stepsaga.protocol.store import Unavailable
 from support.tally import ORDER, Declined, Line, Receipt, Shop, runner, saga
 
 STUCK = {"b": Declined(), "undo_a": OSError()}

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from stepsaga import Context, Rejected, ref, wait
 from stepsaga.journal.dynamodb import DynamoStore
-from stepsaga.testing import faults
+from stepsaga.local import faults
 from support.tally import ORDER, Declined, Order, runner
 
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 import pytest
 
 from stepsaga import Retry, pivot, wait
-from stepsaga.journal.store import Unavailable, Write
+from stepsaga.local import faults
+from stepsaga.protocol.store import Unavailable, Write
 from stepsaga.runtime import watchdog
-from stepsaga.testing import faults
 from support.tally import ORDER, Declined, runner
 
 

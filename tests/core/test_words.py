@@ -22,7 +22,7 @@ from stepsaga import (
     wait,
     when,
 )
-from stepsaga.testing import faults
+from stepsaga.local import faults
 from support.tally import ORDER, Declined, Line, Order, Receipt, lines, runner, saga
 
 LINES = ref(Order).lines

@@ -7,7 +7,7 @@ from stepsaga.cost import Prices, Usage
 from stepsaga.cost.store import MeteredStore, item_size, size_of
 from stepsaga.cost.usage import chunks
 from stepsaga.journal.memory import MemoryStore
-from stepsaga.journal.store import Conflict, Window, Write
+from stepsaga.protocol.store import Conflict, Window, Write
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from checkout.local import observe
 from checkout.orders import order_book
 from checkout.shipping import Route, routes
 from stepsaga import InvalidInput
-from stepsaga.testing import faults
+from stepsaga.local import faults
 from support.examples import CHECKOUT, published
 
 pytestmark = pytest.mark.xdist_group("examples")

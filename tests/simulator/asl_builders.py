@@ -1,7 +1,7 @@
 """Shorthand for the definitions and answers in the simulator's tests."""
 
-from stepsaga.testing.clock import Clock
-from stepsaga.testing.simulator import Simulator
+from stepsaga.asl import Simulator
+from stepsaga.asl.clock import Clock
 
 FUNCTION = "arn:aws:lambda:us-east-1:123456789012:function:work"
 CALLBACK = "arn:aws:states:::lambda:invoke.waitForTaskToken"

@@ -1,7 +1,7 @@
 import pytest
 from asl_builders import LIMIT, World, catch, each, graph, machine, parallel, raises, retry, step, takes, task
 
-from stepsaga.testing.simulator import Simulator, TaskError
+from stepsaga.asl import Simulator, TaskError
 
 
 @pytest.mark.parametrize(

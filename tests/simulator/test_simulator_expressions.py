@@ -8,7 +8,7 @@ from asl_builders import World, machine, step, task
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepsaga.testing.simulator import Simulator, TaskError, evaluate
+from stepsaga.asl import Simulator, TaskError, evaluate
 
 
 @pytest.mark.parametrize(

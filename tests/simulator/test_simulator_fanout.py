@@ -14,7 +14,7 @@ from asl_builders import (
     task,
 )
 
-from stepsaga.testing.simulator import TaskError
+from stepsaga.asl import TaskError
 
 WORK = graph(A=task())
 

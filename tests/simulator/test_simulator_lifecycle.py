@@ -14,8 +14,8 @@ from asl_builders import (
     task,
 )
 
-from stepsaga.testing.clock import Clock
-from stepsaga.testing.simulator import InvalidToken, Simulator, TaskError
+from stepsaga.asl import InvalidToken, Simulator, TaskError
+from stepsaga.asl.clock import Clock
 
 GUARDED = machine(A=task(Catch=[catch("States.ALL")], End=True), Caught=step())
 

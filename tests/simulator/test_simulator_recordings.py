@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from stepsaga.testing.clock import Clock
-from stepsaga.testing.simulator import Simulator, TaskError
+from stepsaga.asl import Simulator, TaskError
+from stepsaga.asl.clock import Clock
 
 FOLDER = Path(__file__).resolve().parents[3] / "shared" / "asl-recordings"
 ABSENT = pytest.param(None, marks=pytest.mark.skip(reason=f"there are no recordings in {FOLDER}"))

@@ -3,7 +3,7 @@ import re
 import pytest
 from asl_builders import CALLBACK, catch, distributed, each, graph, machine, parallel, retry, step, task
 
-from stepsaga.testing.simulator import DefinitionError, Simulator
+from stepsaga.asl import DefinitionError, Simulator
 
 ASSIGNS = graph(B=step(Assign={"v": 1}))
 REFUSED = {

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stepsaga.testing.clock import Clock, Signal
+from stepsaga.asl.clock import Clock, Signal
 
 
 def order(seed):

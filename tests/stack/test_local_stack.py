@@ -9,9 +9,10 @@ import pytest
 from moto import mock_aws
 
 from stepsaga import SagaError
-from stepsaga.testing import LocalRunner, faults
-from stepsaga.testing.stack import MissingGrant
-from stepsaga.testing.sweep import check
+from stepsaga.check import check
+from stepsaga.local import faults
+from stepsaga.local.stack import MissingGrant
+from stepsaga.testing import LocalRunner
 from support import depot
 from support.depot_app import depot_app
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 import boto3
 import pytest
 
-from stepsaga.testing import LocalRunner, faults
-from stepsaga.testing.stack import MissingGrant
-from stepsaga.testing.stack.blueprint import blueprint_of
-from stepsaga.testing.stack.policy import Statement
+from stepsaga.local import faults
+from stepsaga.local.stack import MissingGrant
+from stepsaga.local.stack.blueprint import blueprint_of
+from stepsaga.local.stack.policy import Statement
+from stepsaga.testing import LocalRunner
 from support.depot_app import depot_app
 
 LARGE = "x" * 20_000

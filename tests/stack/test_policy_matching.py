@@ -2,9 +2,9 @@
 
 import pytest
 
-from stepsaga.testing.stack.demands import Demand, Demands
-from stepsaga.testing.stack.policy import Role, Statement
-from stepsaga.testing.stack.template import Place
+from stepsaga.local.stack.demands import Demand, Demands
+from stepsaga.local.stack.policy import Role, Statement
+from stepsaga.local.stack.template import Place
 
 TABLE = "arn:aws:dynamodb:r:1:table/t"
 PUT = Demand("dynamodb:PutItem", TABLE, "shop#1")

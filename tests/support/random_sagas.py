@@ -28,8 +28,8 @@ from stepsaga import (
     wait,
     when,
 )
-from stepsaga.testing.sweep import check
-from stepsaga.testing.world import World
+from stepsaga.check import check
+from stepsaga.local.world import World
 
 STEPS = (
     "plain", "probed", "once", "writes", "read only", "no undo", "one try", "callback",

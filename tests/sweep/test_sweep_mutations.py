@@ -3,8 +3,8 @@
 import pytest
 
 from stepsaga.compiler import external
-from stepsaga.journal import backward, forward, journal, leases, letters, locks, memory, replies
-from stepsaga.runtime import invocation, participant, recovery, rollback
+from stepsaga.journal import backward, dead_letters, forward, journal, leases, locks, memory, recovery, replies
+from stepsaga.runtime import invocation, participant, rollback
 from support.mutations import mutated
 from support.random_sagas import Built
 
@@ -70,9 +70,9 @@ MUTATIONS = [
          'kind="undo failed", text=text),', 'kind="undo failed", text=text), status="released",', ONE, "uncompensated"),
     case("8: compensated requires every record to be settled", backward.close,
          "if is_owed(header, record)]", "if False]", TWO, "uncompensated", on_compensation_failure="continue"),
-    case("9: a letter is sent before it is noted as sent", letters.mark_stuck,
+    case("9: a letter is sent before it is noted as sent", dead_letters.mark_stuck,
          "failure, at=now)", "failure, at=now, sent=True)", ONE, "unfinished"),
-    case("9: a letter that was not sent is sent again", letters.post,
+    case("9: a letter that was not sent is sent again", dead_letters.post,
          "    send(body.decode())", "    with __import__('contextlib').suppress(Exception): send(body.decode())",
          ONE, "unfinished"),
     case("the door is fenced", backward.fence,

@@ -12,7 +12,7 @@ from aws_cdk import aws_sqs as sqs
 from aws_cdk import aws_stepfunctions as sfn
 from constructs import Construct
 
-from stepsaga.journal.store import INDEX
+from stepsaga.protocol.store import INDEX
 
 
 class Permission(NamedTuple):

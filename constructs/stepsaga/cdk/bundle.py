@@ -31,7 +31,7 @@ Requirements = str | Path | Sequence[str] | None
 _MB = 1024 * 1024
 _LAMBDA_LIMIT = 250 * _MB
 _STEPSAGA = Path(__file__).parent.parent
-_TOOL_FOLDERS = ("/cdk", "/testing", "/cli", "/compiler", "/pictures", "/cost")
+_TOOL_FOLDERS = ("/cdk", "/testing", "/asl", "/cfn", "/local", "/check", "/cli", "/compiler", "/pictures", "/cost")
 _UNBUNDLED = 'raise RuntimeError("This function was synthesized with bundling skipped, and has no code.")'
 
 

@@ -13,9 +13,9 @@ from stepsaga.cdk.identity import in_one_stack
 from stepsaga.cdk.storage import is_noted_on
 from stepsaga.compiler import Compiled
 from stepsaga.errors import Problem
-from stepsaga.model.plan import steps_in
-from stepsaga.model.saga import Saga
-from stepsaga.model.steps import External, Participant, ParticipantStep, Step
+from stepsaga.language.plan import steps_in
+from stepsaga.language.saga import Saga
+from stepsaga.language.steps import External, Participant, ParticipantStep, Step
 
 OWN_FUNCTIONS = ("control", "watchdog", "relay", "trigger")
 """Their keys in `functions=`. A participant with such a name takes the key."""

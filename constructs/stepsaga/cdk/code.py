@@ -6,9 +6,9 @@ from typing import Any
 
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.errors import Problem, SagaError
-from stepsaga.model import types
-from stepsaga.model.steps import Participant, ParticipantStep
+from stepsaga.language.steps import Participant, ParticipantStep
 from stepsaga.runtime.code import Code
+from stepsaga.serialization import types
 
 Steps = Sequence[ParticipantStep[..., Any]]
 

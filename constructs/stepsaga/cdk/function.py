@@ -15,10 +15,10 @@ from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.findings import acknowledge
 from stepsaga.cdk.storage import Keeping
 from stepsaga.errors import Problem, SagaError
-from stepsaga.model.resolve_step import DEFAULT_TIMEOUT
-from stepsaga.model.retry import seconds
-from stepsaga.model.steps import Participant, caller
-from stepsaga.runtime.names import MODULES, PARTICIPANT
+from stepsaga.language.resolve_step import DEFAULT_TIMEOUT
+from stepsaga.language.retry import seconds
+from stepsaga.language.steps import Participant, caller
+from stepsaga.protocol.names import MODULES, PARTICIPANT
 
 Properties = Mapping[str, Any]
 """Keyword arguments of CDK's `aws_lambda.Function`."""

@@ -34,11 +34,11 @@ from stepsaga.cdk.tasks import TaskRenderer
 from stepsaga.cdk.triggers import Trigger
 from stepsaga.compiler import CONTROL, Function, compile_saga
 from stepsaga.errors import Problem, SagaError
-from stepsaga.model import plan
-from stepsaga.model.saga import Saga
-from stepsaga.model.steps import caller
+from stepsaga.language import plan
+from stepsaga.language.saga import Saga
+from stepsaga.language.steps import caller
+from stepsaga.protocol.names import BUS, MACHINE, PARTICIPANT, TRIGGER
 from stepsaga.runtime import metrics
-from stepsaga.runtime.names import BUS, MACHINE, PARTICIPANT, TRIGGER
 
 
 class SagaMachine(Construct):

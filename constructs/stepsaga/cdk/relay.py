@@ -12,7 +12,7 @@ from aws_cdk import aws_sqs as sqs
 from stepsaga.cdk.findings import acknowledge
 from stepsaga.cdk.function import BundledFunction
 from stepsaga.cdk.storage import note_on
-from stepsaga.journal.records import EVENT_PREFIX, HEADER, partition_of
+from stepsaga.protocol.records import EVENT_PREFIX, HEADER, partition_of
 from stepsaga.runtime.outbox import source_of
 
 TIMEOUT = 900

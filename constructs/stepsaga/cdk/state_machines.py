@@ -18,7 +18,7 @@ from pydantic_core import to_json
 from stepsaga.cdk.findings import acknowledge
 from stepsaga.compiler import Compiled
 from stepsaga.compiler.states import as_text
-from stepsaga.runtime.names import TAG
+from stepsaga.protocol.names import TAG
 
 HASH_LENGTH = 32
 

@@ -14,7 +14,7 @@ from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from stepsaga.cdk.findings import acknowledge
-from stepsaga.journal.store import INDEX
+from stepsaga.protocol.store import INDEX
 
 # Step Functions needs no entry of its own in the account's log resource policy, which is small, for this prefix.
 _LOG_PREFIX = "/aws/vendedlogs/states/stepsaga"

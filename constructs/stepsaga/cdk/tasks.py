@@ -11,8 +11,8 @@ from aws_cdk import aws_stepfunctions as sfn
 from aws_cdk import aws_stepfunctions_tasks as tasks
 
 from stepsaga.compiler.states import INPUT, INVOKE, State, redirected
-from stepsaga.journal import wire
-from stepsaga.model.refs import IN_TASK
+from stepsaga.language.refs import IN_TASK
+from stepsaga.protocol import wire
 
 _TEXT_TOKEN = re.compile(r"(\$\{Token\[[^\]]+\]\})")
 _LIST_TOKEN = "#{Token["

@@ -21,7 +21,7 @@ from stepsaga.cdk.findings import acknowledge
 from stepsaga.cdk.identity import in_one_stack
 from stepsaga.cdk.storage import Keeping
 from stepsaga.errors import Problem, SagaError
-from stepsaga.model.steps import caller
+from stepsaga.language.steps import caller
 
 # API Gateway waits 29 s, and Lambda refuses a queue that hides a message for less than the function's timeout.
 TIMEOUT = 29

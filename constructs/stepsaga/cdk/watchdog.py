@@ -7,7 +7,7 @@ from aws_cdk import aws_sqs as sqs
 from aws_cdk import aws_stepfunctions as sfn
 from constructs import Construct
 
-from stepsaga.journal import signals
+from stepsaga.protocol import signals
 
 TIMEOUT = 120
 

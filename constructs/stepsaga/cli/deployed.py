@@ -10,7 +10,7 @@ from stepsaga.cli.output import quoted
 from stepsaga.client import SagaClient
 from stepsaga.client.discovery import find_machine
 from stepsaga.errors import SagaError
-from stepsaga.runtime.aws import AwsBackend
+from stepsaga.journal.aws import AwsBackend
 
 
 class Session:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from stepsaga.cli import deploys, describe, letters, local, runs, scaffold
+from stepsaga.cli import dead_letters, deploys, describe, local, runs, scaffold
 from stepsaga.cli.exits import Exit
 from stepsaga.cli.mistakes import explain
 from stepsaga.cli.output import JSON_WANTED, note, print_json
@@ -15,7 +15,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
     "On this computer": [scaffold.init, local.run, local.check, describe.graph, describe.compile_, local.cost],
     "Runs on AWS": [
         *(runs.start, runs.status, runs.wait, runs.list_, runs.cancel, runs.resume, runs.resolve),
-        *(runs.reply, runs.reject, letters.dead_letters),
+        *(runs.reply, runs.reject, dead_letters.dead_letters),
     ],
     "Deploys": [deploys.preflight, deploys.prune],
 }

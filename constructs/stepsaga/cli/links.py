@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 
 from stepsaga.client import Run
 from stepsaga.client.versions import describe
-from stepsaga.runtime.aws import AwsBackend
+from stepsaga.journal.aws import AwsBackend
 
 _CONSOLES = {"aws-cn": "console.amazonaws.cn", "aws-us-gov": "console.amazonaws-us-gov.com"}
 

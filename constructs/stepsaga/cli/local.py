@@ -103,10 +103,10 @@ def check(
     **options: Any,
 ) -> None:
     """Try every way in which a saga can fail, and report broken promises."""
+    from stepsaga import check as sweep
     from stepsaga import pictures
     from stepsaga.cli import scripting
     from stepsaga.cli.target import load_target
-    from stepsaga.testing import sweep
 
     loaded = load_target(target)
     given = loaded.input(input_file)

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from stepsaga.client import DeadLetter, Owed
 from stepsaga.errors import SagaError
-from stepsaga.runtime.aws import AwsBackend
+from stepsaga.journal.aws import AwsBackend
 
 _BATCH = 10
 # If this process dies, the letters that it took come back after this long.

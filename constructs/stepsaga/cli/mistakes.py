@@ -24,7 +24,7 @@ def explain(error: Exception) -> tuple[Exit, str] | None:
 
 
 def _classify(error: Exception) -> tuple[Exit, str] | None:
-    from stepsaga.journal.store import Unavailable
+    from stepsaga.protocol.store import Unavailable
 
     if isinstance(error, SagaError) and isinstance(error, LookupError):
         return Exit.UNKNOWN, str(error)

@@ -10,8 +10,8 @@ from stepsaga.cli.output import note
 from stepsaga.cli.report import code_of, settle
 from stepsaga.client import Run
 from stepsaga.errors import Refused
-from stepsaga.journal.store import Unavailable
 from stepsaga.pictures import plain
+from stepsaga.protocol.store import Unavailable
 
 Code = Literal["pinned", "latest"]
 

@@ -108,7 +108,7 @@ def list_(
     """List runs by status and age."""
     from stepsaga.cli import report
     from stepsaga.client.versions import every_run
-    from stepsaga.journal.letters import moment
+    from stepsaga.journal.dead_letters import moment
 
     client = connect(where).client
     now = moment(client.backend.now())

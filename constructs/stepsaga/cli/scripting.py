@@ -8,11 +8,12 @@ from typing import Any
 from stepsaga.cli import inputs
 from stepsaga.compiler import Compiled
 from stepsaga.errors import Rejected, SagaError
-from stepsaga.model import plan, types
-from stepsaga.model.saga import Saga
-from stepsaga.model.steps import Step
-from stepsaga.testing import faults
-from stepsaga.testing.script import names_of
+from stepsaga.language import plan
+from stepsaga.language.saga import Saga
+from stepsaga.language.steps import Step
+from stepsaga.local import faults
+from stepsaga.local.script import names_of
+from stepsaga.serialization import types
 
 _HEALTHY = "ok"
 _FAULTS = {

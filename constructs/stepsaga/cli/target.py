@@ -13,9 +13,9 @@ from stepsaga.cli import inputs
 from stepsaga.cli.output import users_code
 from stepsaga.compiler import Compiled, compile_saga
 from stepsaga.errors import SagaError
+from stepsaga.language.saga import Saga
 from stepsaga.lazy import is_machine
-from stepsaga.model import types
-from stepsaga.model.saga import Saga
+from stepsaga.serialization import types
 
 _HOOKS = ("setup", "observe", "invariant", "stubs", "replies")
 

@@ -2,6 +2,6 @@
 
 from stepsaga.client.client import Page, SagaClient
 from stepsaga.client.run import Run, StepRun
-from stepsaga.journal.letters import DeadLetter, Owed
+from stepsaga.journal.dead_letters import DeadLetter, Owed
 
 __all__ = ["DeadLetter", "Owed", "Page", "Run", "SagaClient", "StepRun"]

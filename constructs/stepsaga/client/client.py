@@ -9,26 +9,24 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_json
-
 from stepsaga.client import resolution
 from stepsaga.client.listing import FOR_EVER, Listing
 from stepsaga.client.run import Run
 from stepsaga.errors import InvalidInput, KeyConflict, Refused, SagaError, UnknownRun
-from stepsaga.journal import backward, opening, replies, signals
+from stepsaga.journal import backward, opening, replies
+from stepsaga.journal.admission import admit, is_duplicate
+from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.records import HEADER, Header, Mark, Record, positions, run_id
-from stepsaga.journal.store import Unavailable
-from stepsaga.model import types
-from stepsaga.model.context import Failure, refuse_masked
-from stepsaga.model.retry import Duration, seconds
-from stepsaga.runtime.host import Backend
-from stepsaga.runtime.recovery import recover
-from stepsaga.runtime.shapes import admit, conform, storable
+from stepsaga.journal.recovery import recover
+from stepsaga.language.retry import Duration, seconds
+from stepsaga.protocol import signals
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import HEADER, Header, Mark, Record, positions, run_id
+from stepsaga.protocol.store import Unavailable
+from stepsaga.serialization.shapes import conform, encode
 
 if TYPE_CHECKING:
-    from stepsaga.model.saga import Saga
+    from stepsaga.language.saga import Saga
 
 # An Express execution cannot be asked about, and is certainly over after five minutes.
 _EXPRESS_CHECK = 330_000
@@ -59,7 +57,7 @@ class SagaClient:
         self, machine: str | Backend, *, saga: Saga | None = None, input_model: Any = None, session: Any = None
     ) -> None:
         if isinstance(machine, str):
-            from stepsaga.runtime.aws import AwsBackend  # A local run needs no boto3.
+            from stepsaga.journal.aws import AwsBackend  # A local run needs no boto3.
 
             machine = AwsBackend(machine, session)
         self.backend = machine
@@ -80,7 +78,7 @@ class SagaClient:
         backend, deployment = self.backend, self.backend.deployment
         key = None if key is None else str(key)
         admitted = admit(
-            deployment.opening, _json(input, "the input"), self.saga.input if self.saga else self._input_model
+            deployment.opening, encode(input, "the input"), self.saga.input if self.saga else self._input_model
         )
         if key is not None and admitted.key not in (None, key):
             raise InvalidInput(f"key={key!r} contradicts the input, whose business key is {admitted.key!r}")
@@ -90,7 +88,7 @@ class SagaClient:
         journal.assume(header.but(check_at=header.started_at + _EXPRESS_CHECK) if express else header)
         journal.save()
         header = journal.header
-        if not opening.is_duplicate(header, admitted):
+        if not is_duplicate(header, admitted):
             raise KeyConflict(f"run {journal.run!r} exists, with other input; use another business key")
 
         if header.untouched:
@@ -208,7 +206,7 @@ class SagaClient:
     def _result(self, step: str, result: Any) -> str:
         kinds = self.saga.plan.returns if self.saga else {}
         try:
-            return conform(_json(result, "the result"), kinds.get(step, Any))
+            return conform(encode(result, "the result"), kinds.get(step, Any))
         except ValueError as error:
             raise InvalidInput(f"the result does not fit what {step} returns: {error}") from None
 
@@ -217,7 +215,7 @@ class SagaClient:
         journal, record = self._waiting(token)
         kinds = self.saga.plan.returns if self.saga else {}
         try:
-            text = conform(_json(value, "the reply"), kinds.get(record.step), record.reply_schema or "{}")
+            text = conform(encode(value, "the reply"), kinds.get(record.step), record.reply_schema or "{}")
         except ValueError as error:
             raise InvalidInput(f"the reply does not fit what {record.step} expects: {error}") from None
         return self._deliver(journal, record, Mark(value=journal.stow(text)))
@@ -255,12 +253,3 @@ class SagaClient:
 
 def _milliseconds(time: datetime) -> int:
     return round(time.timestamp() * 1000)
-
-
-def _json(value: Any, what: str) -> str:
-    try:
-        if isinstance(value, BaseModel):
-            return storable(type(value), value)
-        return refuse_masked(to_json(value, by_alias=True, round_trip=True).decode(), value)
-    except (PydanticSerializationError, ValueError) as error:
-        raise InvalidInput(f"{what} cannot be stored as JSON: {types.complaint(error)}") from None

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from botocore.exceptions import ClientError
 
 from stepsaga.errors import SagaError
+from stepsaga.journal.aws import Clients, clients
 from stepsaga.journal.dynamodb import code_of
-from stepsaga.runtime.aws import Clients, clients
-from stepsaga.runtime.names import TAG
+from stepsaga.protocol.names import TAG
 
 
 class UnknownSaga(SagaError, LookupError):

@@ -7,8 +7,8 @@ from heapq import merge
 from itertools import islice, takewhile
 
 from stepsaga.errors import SagaError
-from stepsaga.journal.records import SHARDS, list_name
-from stepsaga.journal.store import Entry, Store, Window, entries
+from stepsaga.protocol.records import SHARDS, list_name
+from stepsaga.protocol.store import Entry, Store, Window, entries
 
 _LISTS = {
     None: ("open", "stuck", "completed", "compensated"),

@@ -4,9 +4,9 @@ from typing import Literal
 
 from stepsaga.errors import Refused
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.records import Record, Remark
-from stepsaga.journal.signals import clipped
-from stepsaga.journal.wire import Outline
+from stepsaga.protocol.records import Record, Remark
+from stepsaga.protocol.signals import clipped
+from stepsaga.protocol.wire import Outline
 
 Verdict = Literal["done", "not_done", "compensated"]
 

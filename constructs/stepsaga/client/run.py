@@ -7,14 +7,15 @@ from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
 
-from stepsaga.journal.journal import Journal, idempotency_key
-from stepsaga.journal.letters import Owed, moment, owed_by
-from stepsaga.journal.records import Record, positions
-from stepsaga.journal.wire import Outline
-from stepsaga.model import types
-from stepsaga.model.context import Failure
-from stepsaga.model.saga import Saga
-from stepsaga.runtime.values import Values
+from stepsaga.journal.dead_letters import Owed, moment, owed_by
+from stepsaga.journal.journal import Journal
+from stepsaga.journal.values import Values
+from stepsaga.language.saga import Saga
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.keys import idempotency_key
+from stepsaga.protocol.records import Record, positions
+from stepsaga.protocol.wire import Outline
+from stepsaga.serialization import types
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Run:
         try:
             return types.read(annotation, text)
         except ValueError:
-            return from_json(text)  # Stored by a version whose models were different.
+            return types.plain(text)  # Stored by a version whose models were different.
 
     @cached_property
     def input(self) -> Any:

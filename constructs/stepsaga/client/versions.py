@@ -14,9 +14,9 @@ from stepsaga.client.client import SagaClient
 from stepsaga.client.discovery import machines, pages
 from stepsaga.client.run import Run
 from stepsaga.compiler.states import states_in
+from stepsaga.journal.aws import AwsBackend, unqualified
 from stepsaga.journal.dynamodb import code_of
-from stepsaga.journal.wire import Deployment, deployment_of
-from stepsaga.runtime.aws import AwsBackend, unqualified
+from stepsaga.protocol.wire import Deployment, deployment_of
 
 # The index lags, an Express execution cannot be listed, and a failed deploy rolls back to the version before it.
 GRACE = timedelta(hours=1)

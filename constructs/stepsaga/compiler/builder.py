@@ -8,14 +8,14 @@ from stepsaga.compiler import states
 from stepsaga.compiler.manifest import CONTROL, ExternalTarget, Function, Site
 from stepsaga.compiler.states import State
 from stepsaga.errors import Problem
-from stepsaga.journal import signals, wire
-from stepsaga.journal.records import FORMAT
-from stepsaga.model import types
-from stepsaga.model.plan import Plan, Predicate, StepNode, steps_in
-from stepsaga.model.resolve_step import LONGEST_INVOCATION
-from stepsaga.model.retry import Retry
-from stepsaga.model.sources import Source
-from stepsaga.model.steps import ParticipantStep
+from stepsaga.language.plan import Plan, Predicate, StepNode, steps_in
+from stepsaga.language.resolve_step import LONGEST_INVOCATION
+from stepsaga.language.retry import Retry
+from stepsaga.language.steps import ParticipantStep
+from stepsaga.protocol import signals, wire
+from stepsaga.protocol.records import FORMAT
+from stepsaga.protocol.sources import Source
+from stepsaga.serialization import types
 
 CONTROL_TIMEOUT = 120
 _CONTROL_RETRY = Retry(attempts=4)

@@ -8,9 +8,9 @@ from stepsaga.compiler.builder import Builder, call_in
 from stepsaga.compiler.external import bracket, can_record
 from stepsaga.compiler.manifest import Site
 from stepsaga.compiler.states import EVERYTHING, ROLL_BACK, TOO_LARGE, Block, State
-from stepsaga.journal import signals, wire
-from stepsaga.model.plan import LoopNode, ParallelNode, SequenceNode, StepNode, children, steps_in
-from stepsaga.model.steps import ParticipantStep
+from stepsaga.language.plan import LoopNode, ParallelNode, SequenceNode, StepNode, children, steps_in
+from stepsaga.language.steps import ParticipantStep
+from stepsaga.protocol import signals, wire
 
 Link = StepNode | ParallelNode | LoopNode
 

@@ -9,11 +9,11 @@ from stepsaga.compiler.builder import Builder, Task, call_in, catch_first
 from stepsaga.compiler.manifest import CONTROL, ExternalTarget, Site
 from stepsaga.compiler.states import Block, State
 from stepsaga.errors import Problem, SagaError
-from stepsaga.journal import signals, wire
-from stepsaga.model.plan import Call, StepNode
-from stepsaga.model.refs import IN_TASK, from_label
-from stepsaga.model.retry import seconds
-from stepsaga.model.steps import External, Step
+from stepsaga.language.plan import Call, StepNode
+from stepsaga.language.refs import IN_TASK, from_label
+from stepsaga.language.retry import seconds
+from stepsaga.language.steps import External, Step
+from stepsaga.protocol import signals, wire
 
 # With nothing known about a function, it may run for as long as Lambda ordinarily allows.
 _UNKNOWN_TIMEOUT = 900

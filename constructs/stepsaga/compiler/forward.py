@@ -10,11 +10,12 @@ from stepsaga.compiler.chain import Chain
 from stepsaga.compiler.external import bracket, can_record
 from stepsaga.compiler.manifest import CONTROL, Site
 from stepsaga.compiler.states import COMPLETED, EVERYTHING, TOO_LARGE, Block, State
-from stepsaga.journal import signals, wire
-from stepsaga.journal.records import mark_name, record_name
-from stepsaga.model import plan, types
-from stepsaga.model.plan import Node, SequenceNode, StepNode
-from stepsaga.model.steps import ParticipantStep
+from stepsaga.language import plan
+from stepsaga.language.plan import Node, SequenceNode, StepNode
+from stepsaga.language.steps import ParticipantStep
+from stepsaga.protocol import signals, wire
+from stepsaga.protocol.records import mark_name, record_name
+from stepsaga.serialization import types
 
 Target = str | wire.Ending
 """A state's name, or the end of the run."""

@@ -22,10 +22,10 @@ from stepsaga.compiler.states import (
     State,
 )
 from stepsaga.errors import Problem, SagaError
-from stepsaga.journal import signals, wire
-from stepsaga.model import plan
-from stepsaga.model.plan import Node, StepNode, steps_in
-from stepsaga.model.saga import Saga
+from stepsaga.language import plan
+from stepsaga.language.plan import Node, StepNode, steps_in
+from stepsaga.language.saga import Saga
+from stepsaga.protocol import signals, wire
 
 # Step Functions allows 1 MiB, and substitutions are longer than their placeholders.
 _LARGEST_DEFINITION = 2**20

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stepsaga.journal.wire import Deployment
-from stepsaga.model.steps import Participant
+from stepsaga.language.steps import Participant
+from stepsaga.protocol.wire import Deployment
 
 CONTROL = "Control"
 """The placeholder of the function that serves every state that is not a participant's."""

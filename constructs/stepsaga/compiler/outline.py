@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from stepsaga.journal.wire import Outline
-from stepsaga.model import plan
-from stepsaga.model.steps import ParticipantStep
+from stepsaga.language import plan
+from stepsaga.language.steps import ParticipantStep
+from stepsaga.protocol.wire import Outline
 
 
 def outline(

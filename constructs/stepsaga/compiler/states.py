@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from stepsaga.journal import signals
-from stepsaga.model.retry import Retry, seconds
+from stepsaga.language.retry import Retry, seconds
+from stepsaga.protocol import signals
 
 State = dict[str, Any]
 Block = dict[str, State]

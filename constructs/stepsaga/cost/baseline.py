@@ -6,8 +6,8 @@ from pydantic_core import to_json
 
 from stepsaga.cost.prices import Assumptions
 from stepsaga.cost.usage import Usage, chunks
-from stepsaga.model.plan import Plan, StepNode, walk
-from stepsaga.testing.trace import Attempt
+from stepsaga.language.plan import Plan, StepNode, walk
+from stepsaga.local.trace import Attempt
 
 _SEND_RECEIVE_DELETE = 3
 

@@ -15,9 +15,9 @@ from stepsaga.cost.report import Estimate, Option
 from stepsaga.cost.usage import Usage
 from stepsaga.cost.world import MeteredRunner
 from stepsaga.errors import Rejected, SagaError
-from stepsaga.model.saga import Saga
-from stepsaga.testing.runner import LocalRun
-from stepsaga.testing.stubs import Stub
+from stepsaga.language.saga import Saga
+from stepsaga.local.runner import LocalRun
+from stepsaga.local.stubs import Stub
 
 if TYPE_CHECKING:
     from stepsaga.cdk import SagaMachine

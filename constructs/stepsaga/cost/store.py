@@ -7,8 +7,8 @@ from typing import Any
 from stepsaga.cost.prices import Assumptions
 from stepsaga.cost.usage import Usage
 from stepsaga.journal.packing import packed
-from stepsaga.journal.records import HEADER
-from stepsaga.journal.store import Entry, Item, Store, Window, Write
+from stepsaga.protocol.records import HEADER
+from stepsaga.protocol.store import Entry, Item, Store, Window, Write
 
 _WRITE_UNIT = 1024
 _READ_UNIT = 4096

@@ -4,22 +4,22 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from stepsaga.asl import Execution, TaskError
+from stepsaga.asl.execution import EXPRESS_SECONDS
 from stepsaga.compiler.states import states_in
 from stepsaga.cost.prices import Assumptions
 from stepsaga.cost.store import MeteredStore
 from stepsaga.cost.usage import LOG_EVENT_BYTES, Usage, chunks
-from stepsaga.journal import signals
-from stepsaga.journal.records import EVENT_PREFIX, HEADER
-from stepsaga.journal.store import Entry, Item, Window
-from stepsaga.journal.wire import Deployment
+from stepsaga.local.dispatch import CALL_SECONDS, Dispatch
+from stepsaga.local.faults import Fault
+from stepsaga.local.release import Release
+from stepsaga.local.runner import LocalRunner
+from stepsaga.local.world import World
+from stepsaga.protocol import signals
+from stepsaga.protocol.records import EVENT_PREFIX, HEADER
+from stepsaga.protocol.store import Entry, Item, Window
+from stepsaga.protocol.wire import Deployment
 from stepsaga.runtime import outbox, watchdog
-from stepsaga.testing.dispatch import CALL_SECONDS, Dispatch
-from stepsaga.testing.faults import Fault
-from stepsaga.testing.release import Release
-from stepsaga.testing.runner import LocalRunner
-from stepsaga.testing.simulator import Execution, TaskError
-from stepsaga.testing.simulator.execution import EXPRESS_SECONDS
-from stepsaga.testing.world import World
 
 # An exception that leaves a handler, which is how ours steer the state machine, logs a traceback and a report.
 _TRACEBACK_BYTES = 1_000

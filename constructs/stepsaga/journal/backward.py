@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from stepsaga.journal import signals
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.leases import refuse_if_leased, refuse_if_spent, tries_so_far
-from stepsaga.journal.records import Header, Record, positions
-from stepsaga.journal.wire import StepRules
-from stepsaga.model.context import Failure
+from stepsaga.protocol import signals
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import Header, Record, positions
+from stepsaga.protocol.wire import StepRules
 
 # Not validated, which would build the model's schema in every cold start.
 DEADLINE_EXCEEDED = Failure.model_construct(error=signals.DEADLINE_EXCEEDED, cause="the run outlasted its deadline")

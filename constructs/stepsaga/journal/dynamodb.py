@@ -12,7 +12,7 @@ from boto3.dynamodb.types import TypeDeserializer, TypeSerializer
 from botocore.exceptions import ClientError, ConnectionError, HTTPClientError, ParamValidationError
 
 from stepsaga.journal.packing import packed, unpacked
-from stepsaga.journal.store import INDEX, Conflict, EffectRefused, Entry, Item, Unavailable, Window, Write
+from stepsaga.protocol.store import INDEX, Conflict, EffectRefused, Entry, Item, Unavailable, Window, Write
 
 _serialize, _deserialize = TypeSerializer().serialize, TypeDeserializer().deserialize
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple, NoReturn
 
 from pydantic_core import to_json
 
-from stepsaga.journal import backward, signals
+from stepsaga.journal import backward
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.leases import failed, refuse_if_leased, refuse_if_spent, tries_so_far, unheard
-from stepsaga.journal.records import EVENT_PREFIX, Header, Mark, Record, Stored, mark_name, outer, record_name
-from stepsaga.journal.store import Conflict, Item
-from stepsaga.journal.wire import Ending, StepRules
-from stepsaga.model.context import Failure
+from stepsaga.protocol import signals
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import EVENT_PREFIX, Header, Mark, Record, Stored, mark_name, outer, record_name
+from stepsaga.protocol.store import Conflict, Item
+from stepsaga.protocol.wire import Ending, StepRules
 
 
 class Outcome(NamedTuple):

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from stepsaga.errors import SagaError, UnknownRun
-from stepsaga.journal.records import HEADER, Header, Mark, Record, Stored, partition_of, record_name
-from stepsaga.journal.store import Conflict, Item, Store, Unavailable, Write
+from stepsaga.protocol.records import HEADER, Header, Mark, Record, Stored, partition_of, record_name
+from stepsaga.protocol.store import Conflict, Item, Store, Unavailable, Write
 
 S = TypeVar("S", bound=Stored)
 
@@ -27,12 +27,6 @@ class Environment(Protocol):
 
     def token(self) -> str:
         """Text that is unique and cannot be guessed."""
-
-
-def idempotency_key(saga: str, run: str, step: str, index: str) -> str:
-    """Shaped like a UUID, which is what most services that take such a key accept."""
-    h = hashlib.sha256(f"{saga}#{step}#{index}:{run}".encode()).hexdigest()
-    return f"{h[:8]}-{h[8:12]}-4{h[13:16]}-8{h[17:20]}-{h[20:32]}"
 
 
 class Journal:

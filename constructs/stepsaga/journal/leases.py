@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from stepsaga.journal import signals
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.records import Record, Remark, positions
-from stepsaga.journal.wire import StepRules
-from stepsaga.model.context import Failure
+from stepsaga.protocol import signals
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import Record, Remark, positions
+from stepsaga.protocol.wire import StepRules
 
 # Leases are compared between machines, whose clocks differ a little.
 CLOCK_MARGIN = 2_000

@@ -5,8 +5,8 @@ came about, and a stuck run's header is open.
 """
 
 from stepsaga.journal.journal import Journal, commit
-from stepsaga.journal.records import HEADER, Header, Mark, partition_of, run_id
-from stepsaga.journal.store import Conflict, Write
+from stepsaga.protocol.records import HEADER, Header, Mark, partition_of, run_id
+from stepsaga.protocol.store import Conflict, Write
 
 
 def acquire(journal: Journal, entity: str) -> str | None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 
-from stepsaga.journal.store import Conflict, EffectRefused, Entry, Item, Window, Write
+from stepsaga.protocol.store import Conflict, EffectRefused, Entry, Item, Window, Write
 
 _ABSENT = {"v": None}
 

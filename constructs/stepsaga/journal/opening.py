@@ -1,33 +1,18 @@
 """Journal rules: how a run begins, and how an execution joins one."""
 
-import hashlib
-import json
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 from stepsaga.errors import InvalidInput, SagaError
+from stepsaga.journal.admission import Admitted
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.records import FORMAT, Header
+from stepsaga.protocol.records import FORMAT, Header
 
 # DescribeExecution is eventually consistent, and most runs are over well before this.
 FIRST_CHECK = 120_000
 # Each rewrite of the header, and each claim that checks it, pays twice for every started kilobyte of it. An input
 # in an item of its own avoids that for one more round trip, which costs a step more than it does a client.
 _INLINE_IN_A_CLIENT, _INLINE_IN_A_STEP = 400, 1_500
-
-_canonical = json.JSONEncoder(sort_keys=True).encode
-
-
-class Admitted(NamedTuple):
-    """An input that fits its model."""
-
-    key: str | None
-    text: str
-    digests: tuple[str, ...]
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(_canonical(value).encode()).hexdigest()[:24]
 
 
 def stow_input(journal: Journal, text: str, inline: int = _INLINE_IN_A_STEP) -> str:
@@ -52,10 +37,6 @@ def new_header(
         check_at=now + FIRST_CHECK,
         execution=execution or execution_name(journal),
     )
-
-
-def is_duplicate(header: Header, admitted: Admitted) -> bool:
-    return not set(header.digests).isdisjoint(admitted.digests)
 
 
 def execution_name(journal: Journal) -> str:

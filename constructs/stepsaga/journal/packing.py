@@ -3,8 +3,8 @@
 import zlib
 from functools import lru_cache
 
-from stepsaga.journal.records import EVENT_PREFIX
-from stepsaga.journal.store import Item
+from stepsaga.protocol.records import EVENT_PREFIX
+from stepsaga.protocol.store import Item
 
 _VALUES = ("input", "result", "value")
 # With a shorter one an item fits a kilobyte as it is, and can be read in the console.

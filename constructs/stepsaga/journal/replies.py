@@ -6,7 +6,7 @@ from typing import Literal
 
 from stepsaga.errors import UnknownRun
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.records import Mark, Record, Remark, mark_name
+from stepsaga.protocol.records import Mark, Record, Remark, mark_name
 
 Delivery = Literal["accepted", "duplicate", "late"]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from stepsaga.client import Owed, Run
-from stepsaga.journal.wire import Outline
 from stepsaga.pictures.events import Event
 from stepsaga.pictures.wording import State, brief, counted, item, plain, span
+from stepsaga.protocol.wire import Outline
 
 # More events of one kind than this, for one step, are told in one line.
 _UNFOLDED = 4

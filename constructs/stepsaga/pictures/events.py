@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from stepsaga.client import Run, StepRun
 from stepsaga.errors import Rejected
-from stepsaga.model.context import Context
+from stepsaga.language.context import Context
 from stepsaga.pictures.wording import State, counted
 
 if TYPE_CHECKING:
-    from stepsaga.testing.trace import Attempt
+    from stepsaga.local.trace import Attempt
 
 _FAILURE_NOTE = {"action": "failed", "compensation": "undo failed"}
 
@@ -146,7 +146,7 @@ def seen(attempt: Attempt) -> Event:
 
 def _described(error: BaseException) -> str:
     # A task's error and a crash are known by the name that Step Functions gives them.
-    if type(error).__module__.startswith("stepsaga.testing") and hasattr(error, "error"):
+    if type(error).__module__.startswith(("stepsaga.asl", "stepsaga.local")) and hasattr(error, "error"):
         return str(error.error)
     return f"{type(error).__name__}: {error}"
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from stepsaga.journal.wire import Outline
+from stepsaga.protocol.wire import Outline
 
 if TYPE_CHECKING:
-    from stepsaga.testing.sweep.report import Injection, Result
+    from stepsaga.check.report import Injection, Result
 
 _HEADINGS = {
     "action": "At calls",

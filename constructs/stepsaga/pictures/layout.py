@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from math import ceil
 from unicodedata import east_asian_width
 
-from stepsaga.journal.wire import Outline
 from stepsaga.pictures.marks import NOT_RUN, Call, Mark
 from stepsaga.pictures.wording import branches, brief, plain, title, traits
+from stepsaga.protocol.wire import Outline
 
 # Text is set in a monospace font, so that its width is known without measuring it.
 _NAME_LETTER, _NOTE_LETTER = 7.9, 6.7

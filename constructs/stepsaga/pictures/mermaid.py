@@ -3,8 +3,8 @@
 import re
 from itertools import count
 
-from stepsaga.journal.wire import Outline
 from stepsaga.pictures.wording import branches, plain, title, traits
+from stepsaga.protocol.wire import Outline
 
 # Even inside quotes Mermaid reads HTML, Markdown, mathematics, icons, directives and `direction TB`.
 _SPECIAL = re.compile(r"[^\w ,.=-]|(?<![^\W_])[_-]|_(?![^\W_])|\.(?= |$)|(?<=direction) ")

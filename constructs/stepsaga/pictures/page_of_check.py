@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from stepsaga.journal.wire import Outline
 from stepsaga.pictures.account import Narrator
 from stepsaga.pictures.events import Event, Instance
 from stepsaga.pictures.grid import grids_of
@@ -14,9 +13,10 @@ from stepsaga.pictures.page_data import Pool, Tree, chapter
 from stepsaga.pictures.rendering import render
 from stepsaga.pictures.svg import drawn
 from stepsaga.pictures.wording import State, plain
+from stepsaga.protocol.wire import Outline
 
 if TYPE_CHECKING:
-    from stepsaga.testing.sweep.report import Report, Result, Seen
+    from stepsaga.check.report import Report, Result, Seen
 
 _ENDINGS = {"violation": "✗", "stuck": "!", "compensated": "↩", "completed": "✓"}
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from stepsaga.client import Run
-from stepsaga.journal.wire import Outline
 from stepsaga.pictures.layout import Layout
 from stepsaga.pictures.marks import Call, Mark, marks_of
 from stepsaga.pictures.rendering import render
 from stepsaga.pictures.wording import counted, plain
+from stepsaga.protocol.wire import Outline
 
 
 def as_svg(outline: Outline, run: Run | None = None) -> str:

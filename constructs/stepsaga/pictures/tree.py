@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from stepsaga.client import Run
-from stepsaga.journal.wire import Outline
 from stepsaga.pictures.marks import NOT_RUN, marks_of
 from stepsaga.pictures.wording import branches, plain, title, traits
+from stepsaga.protocol.wire import Outline
 
 
 def as_text(outline: Outline, run: Run | None = None) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from stepsaga.journal.wire import Outline
-from stepsaga.model.context import label_of
+from stepsaga.protocol.failure import label_of
+from stepsaga.protocol.wire import Outline
 
 State = Literal[
     "stuck", "failed", "rejected", "unknown", "owed", "running", "waiting", "compensated", "done", "note", "not run"

@@ -3,11 +3,12 @@
 from typing import Any
 
 from stepsaga.errors import InvalidResult, ReplyTimeout
-from stepsaga.journal import forward, leases, replies, signals
+from stepsaga.journal import forward, leases, replies
 from stepsaga.journal.forward import Outcome
-from stepsaga.journal.records import Mark, Record
+from stepsaga.protocol import signals
+from stepsaga.protocol.records import Mark, Record
 from stepsaga.runtime.invocation import Invocation
-from stepsaga.runtime.shapes import conform
+from stepsaga.serialization.shapes import conform
 
 
 def _record(call: Invocation) -> Record:

@@ -7,8 +7,8 @@ from types import CoroutineType, GeneratorType
 from typing import Any, Literal
 
 from stepsaga.errors import SagaError
-from stepsaga.model.context import Context
-from stepsaga.model.steps import Participant, ParticipantStep
+from stepsaga.language.context import Context
+from stepsaga.language.steps import Participant, ParticipantStep
 
 Role = Literal["action", "compensation", "probe"]
 

@@ -7,15 +7,17 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from stepsaga.errors import InvalidResult
-from stepsaga.journal import backward, forward, leases, signals
+from stepsaga.journal import backward, forward, leases
 from stepsaga.journal.forward import Outcome
-from stepsaga.journal.records import Record, positions
-from stepsaga.journal.wire import ExternalCall, Test
-from stepsaga.model.context import Failure
+from stepsaga.protocol import signals
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import Record, positions
+from stepsaga.protocol.wire import ExternalCall, Test
 from stepsaga.runtime import rollback
 from stepsaga.runtime.flow import Unworkable, holds
 from stepsaga.runtime.invocation import Invocation
-from stepsaga.runtime.shapes import inexact
+from stepsaga.serialization import types
+from stepsaga.serialization.shapes import inexact
 
 # Step Functions puts the service's name first. A bare name comes from inside a function, which has then run.
 _THROTTLE = re.compile(r"\w+\.(TooManyRequests|Throttling|ProvisionedThroughputExceeded)Exception")
@@ -49,9 +51,9 @@ def begin(call: Invocation) -> None:
         raise signals.Done(f"{external.step.name} needs no call")
 
     call.context(claim)
-    data = {"refs": {label: from_json(call.values.text(source)) for label, source in external.refs.items()}}
+    data = {"refs": {label: types.plain(call.values.text(source)) for label, source in external.refs.items()}}
     if external.payload:
-        data["payload"] = from_json(call.values.text(external.payload))
+        data["payload"] = types.plain(call.values.text(external.payload))
     if fault := _unsendable(data):
         record = leases.failed(journal, claim, call.failure(InvalidPayload(fault), claim.step), spent=True)
         forward.settle(journal, Outcome(leases.not_called(record)))

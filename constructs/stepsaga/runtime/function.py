@@ -10,10 +10,10 @@ import os
 from functools import cache
 from typing import Any
 
-from stepsaga.runtime.aws import AwsHost, clients
+from stepsaga.journal.aws import AwsHost, clients
+from stepsaga.protocol.names import MODULES, PARTICIPANT
 from stepsaga.runtime.code import Code
 from stepsaga.runtime.handler import handle, read_call
-from stepsaga.runtime.names import MODULES, PARTICIPANT
 
 try:
     # Done at import, so that it falls in Lambda's init phase and not in the first step's timeout.

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from stepsaga.journal import forward, signals
-from stepsaga.journal.records import check_format, positions
-from stepsaga.journal.store import Unavailable
-from stepsaga.journal.wire import Call, Op
-from stepsaga.runtime import callbacks, external, flow, metrics, participant, rollback
+from stepsaga.journal import forward
+from stepsaga.journal.host import Host
+from stepsaga.protocol import signals
+from stepsaga.protocol.records import check_format, positions
+from stepsaga.protocol.store import Unavailable
+from stepsaga.protocol.wire import Call, Op
+from stepsaga.runtime import callbacks, external, flow, loops, metrics, participant, rollback
 from stepsaga.runtime.code import Code
-from stepsaga.runtime.host import Host
 from stepsaga.runtime.invocation import Invocation
 
 
@@ -30,7 +31,7 @@ _OPERATIONS: dict[Op, Callable[[Invocation], None]] = {
     "pass": _pass,
     "lock": flow.lock,
     "choose": flow.choose,
-    "plan": flow.plan,
+    "plan": loops.plan,
     "sleep": flow.sleep,
     "keep": flow.keep,
     "divert": flow.divert,

@@ -7,18 +7,23 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from stepsaga import errors
-from stepsaga.journal import forward, signals
-from stepsaga.journal.journal import Journal, idempotency_key
+from stepsaga.journal import forward
+from stepsaga.journal.admission import Admitted, admit, is_duplicate, normal_input
+from stepsaga.journal.host import Host
+from stepsaga.journal.journal import Journal
 from stepsaga.journal.leases import CLOCK_MARGIN
-from stepsaga.journal.opening import Admitted, is_duplicate, new_header, stow_input
-from stepsaga.journal.records import Header, Record, check_format, positions, record_name, run_id
+from stepsaga.journal.opening import new_header, stow_input
 from stepsaga.journal.replies import token_for
-from stepsaga.journal.wire import Call, Opening, Shape, StepRules
-from stepsaga.model.context import Context, Failure
+from stepsaga.journal.values import Values
+from stepsaga.language.context import Context
+from stepsaga.protocol import signals
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.keys import idempotency_key
+from stepsaga.protocol.records import Header, Record, check_format, positions, record_name, run_id
+from stepsaga.protocol.wire import Call, Opening, Shape, StepRules
 from stepsaga.runtime.code import Code
-from stepsaga.runtime.host import Host
-from stepsaga.runtime.shapes import admit, conform, inexact, normal_input
-from stepsaga.runtime.values import Values
+from stepsaga.serialization import types
+from stepsaga.serialization.shapes import conform, inexact
 
 _LARGEST_OUTPUT = 64_000
 # They may quote the input, and Lambda logs what a handler raises.
@@ -198,6 +203,6 @@ class Invocation:
         output: dict[str, Any] = {"run": header.run, "outcome": header.outcome}
         if header.output and not self.call.at.private:
             text = self.values.text(from_json(header.output))
-            if len(text.encode()) <= _LARGEST_OUTPUT and not inexact(value := from_json(text)):
+            if len(text.encode()) <= _LARGEST_OUTPUT and not inexact(value := types.plain(text)):
                 output["output"] = value
         return output

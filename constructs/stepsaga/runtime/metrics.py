@@ -1,7 +1,7 @@
 """Runtime: how runs end, as CloudWatch metrics embedded in the log."""
 
+from stepsaga.journal.host import Host
 from stepsaga.journal.journal import Journal
-from stepsaga.runtime.host import Host
 
 NAMESPACE = "stepsaga"
 DIMENSION = "Saga"

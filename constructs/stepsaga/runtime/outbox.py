@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from stepsaga.journal.journal import idempotency_key
-from stepsaga.journal.records import EVENT_PREFIX, HEADER, Header, Mark, saga_and_run
-from stepsaga.journal.store import Item
+from stepsaga.protocol.keys import idempotency_key
+from stepsaga.protocol.records import EVENT_PREFIX, HEADER, Header, Mark, saga_and_run
+from stepsaga.protocol.store import Item
 
 LIFECYCLE = {"completed": "Saga Completed", "compensated": "Saga Compensated", "stuck": "Saga Stuck"}
 STARTED = "Saga Started"

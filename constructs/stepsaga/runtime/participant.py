@@ -9,16 +9,16 @@ from pydantic_core import to_json
 from stepsaga.errors import InvalidResult, Rejected, SagaError
 from stepsaga.journal import backward, forward, leases, replies
 from stepsaga.journal.forward import Outcome
-from stepsaga.journal.records import Record
-from stepsaga.journal.store import EffectRefused
-from stepsaga.model import types
-from stepsaga.model.retry import Retry
-from stepsaga.model.sources import Source
-from stepsaga.model.steps import ParticipantStep
+from stepsaga.language.retry import Retry
+from stepsaga.language.steps import ParticipantStep
+from stepsaga.protocol.records import Record
+from stepsaga.protocol.sources import Source
+from stepsaga.protocol.store import EffectRefused
 from stepsaga.runtime import rollback
 from stepsaga.runtime.code import Role, finished
 from stepsaga.runtime.invocation import Invocation
-from stepsaga.runtime.shapes import storable
+from stepsaga.serialization import types
+from stepsaga.serialization.shapes import storable
 
 
 class InvalidArgument(Exception):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import BotoCoreError, ClientError
 
+from stepsaga.journal.aws import clients
 from stepsaga.journal.dynamodb import from_dynamodb
-from stepsaga.runtime.aws import clients
-from stepsaga.runtime.names import BUS
+from stepsaga.protocol.names import BUS
 from stepsaga.runtime.outbox import Published, events_of
 
 # The limits of one PutEvents.

@@ -5,10 +5,11 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from stepsaga.journal import backward, leases, letters, signals
-from stepsaga.journal.opening import digest
-from stepsaga.journal.records import Mark, positions, record_name
-from stepsaga.model.context import Failure
+from stepsaga.journal import backward, dead_letters, leases
+from stepsaga.journal.admission import digest
+from stepsaga.protocol import signals
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import Mark, positions, record_name
 from stepsaga.runtime.invocation import Invocation
 
 STEERING = {s.__name__ for s in (signals.GoingBack, signals.Superseded, signals.InvalidInput, signals.KeyConflict)}
@@ -127,14 +128,14 @@ def stuck(call: Invocation) -> None:
         backward.turn_back(journal, explain(call, error))
     if journal.header.going_back:
         backward.fence(journal)
-    letters.mark_stuck(journal, failure)
+    dead_letters.mark_stuck(journal, failure)
     if not journal.header.stuck:
         raise signals.Superseded("another execution has finished the run")
-    letters.post(journal, deployment, lambda body: call.host.send_letter(deployment.queue, body))
+    dead_letters.post(journal, deployment, lambda body: call.host.send_letter(deployment.queue, body))
     call.extras["cause"] = _cause(call, failure)
 
 
 def _cause(call: Invocation, failure: Failure | None) -> str:
-    shown = letters.without_data(failure) if call.call.at.private else failure
+    shown = dead_letters.without_data(failure) if call.call.at.private else failure
     fields = shown.model_dump(exclude={"kinds"}, exclude_defaults=True) if shown else {}
     return to_json({"run": call.journal.run, **fields}).decode()

@@ -11,11 +11,11 @@ from typing import Any
 from stepsaga.client import Run, SagaClient
 from stepsaga.client.numbers import with_numbers
 from stepsaga.errors import InvalidInput, KeyConflict
-from stepsaga.journal.store import Unavailable
-from stepsaga.runtime.aws import AwsBackend
+from stepsaga.journal.aws import AwsBackend
+from stepsaga.protocol.names import MACHINE, MODULES, TRIGGER
+from stepsaga.protocol.store import Unavailable
 from stepsaga.runtime.code import Code
-from stepsaga.runtime.names import MACHINE, MODULES, TRIGGER
-from stepsaga.runtime.shapes import dig
+from stepsaga.serialization.shapes import dig
 
 Event = dict[str, Any]
 _ANSWERS = {InvalidInput: 400, KeyConflict: 409, Unavailable: 503}

@@ -9,16 +9,18 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from stepsaga.errors import Refused, SagaError, UnknownRun
-from stepsaga.journal import backward, letters, signals
+from stepsaga.journal import backward, dead_letters
+from stepsaga.journal.admission import digest
+from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.opening import FIRST_CHECK, digest
-from stepsaga.journal.records import SHARDS, Header, list_name, partition_of, run_id
-from stepsaga.journal.store import Entry, Unavailable, Window, entries
-from stepsaga.model.context import Failure
+from stepsaga.journal.opening import FIRST_CHECK
+from stepsaga.journal.recovery import recover
+from stepsaga.protocol import signals
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import SHARDS, Header, list_name, partition_of, run_id
+from stepsaga.protocol.store import Entry, Unavailable, Window, entries
 from stepsaga.runtime import metrics
-from stepsaga.runtime.host import Backend
-from stepsaga.runtime.recovery import recover
-from stepsaga.runtime.shapes import dig
+from stepsaga.serialization.shapes import dig
 
 _PAGE = 100
 # DescribeExecution refills at 10 a second in most Regions, for the whole account. Take half at most.
@@ -77,8 +79,8 @@ def inspect(backend: Backend, run: str, ended: tuple[str, str] | None = None) ->
     if is_news and not header.stuck and not header.finished:
         status = ended[1] if ended else backend.execution_status(header.execution)
         if reason := _mend(backend, journal, header, status):
-            letters.mark_stuck(journal, reason)
-    letters.post(journal, backend.deployment, lambda body: backend.send_letter(backend.deployment.queue, body))
+            dead_letters.mark_stuck(journal, reason)
+    dead_letters.post(journal, backend.deployment, lambda body: backend.send_letter(backend.deployment.queue, body))
     metrics.report(backend, journal)
 
 

@@ -5,9 +5,9 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+from stepsaga.journal.aws import AwsBackend
+from stepsaga.protocol.names import MACHINE
 from stepsaga.runtime import watchdog
-from stepsaga.runtime.aws import AwsBackend
-from stepsaga.runtime.names import MACHINE
 
 _SWEEP = 50_000
 

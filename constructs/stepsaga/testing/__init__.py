@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from stepsaga.lazy import exports
 
 if TYPE_CHECKING:
+    from stepsaga.asl import Simulator, TaskError
+    from stepsaga.check import check
+    from stepsaga.local.runner import LocalRun, LocalRunner
     from stepsaga.testing import faults
-    from stepsaga.testing.runner import LocalRun, LocalRunner
-    from stepsaga.testing.simulator import Simulator, TaskError
-    from stepsaga.testing.sweep import check
 else:
-    __getattr__ = exports(__name__, ["simulator", "faults", "runner", "sweep"])
+    __getattr__ = exports(__name__, ["asl", "testing.faults", "local.runner", "check"])
 
 __all__ = ["LocalRun", "LocalRunner", "Simulator", "TaskError", "check", "faults"]

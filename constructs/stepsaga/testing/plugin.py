@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from stepsaga.testing.sweep.checking import Scenario
+    from stepsaga.check.checking import Scenario
 
 _MARK = "check_saga"
 _ARGUMENT = "scenario"
@@ -30,8 +30,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     mark = metafunc.definition.get_closest_marker(_MARK)
     if mark is None:
         return
+    from stepsaga.check.checking import Sweep
     from stepsaga.errors import SagaError
-    from stepsaga.testing.sweep.checking import Sweep
 
     options = dict(mark.kwargs)
     if (depth := metafunc.config.getoption("saga_depth")) is not None:

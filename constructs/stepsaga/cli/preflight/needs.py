@@ -10,9 +10,9 @@ from stepsaga.cli.preflight.losses import losses
 from stepsaga.cli.preflight.stacks import Change, changes, synthesized
 from stepsaga.client import discovery, versions
 from stepsaga.errors import SagaError
+from stepsaga.journal.aws import AwsBackend, clients
 from stepsaga.pictures.wording import counted
-from stepsaga.runtime.aws import AwsBackend, clients
-from stepsaga.runtime.names import TAG
+from stepsaga.protocol.names import TAG
 
 _NAMED = 3
 

@@ -1,0 +1,150 @@
+"""Check: what one run was seen to do. Moments are positions in one sequence, since many things share an instant."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Any, NamedTuple
+
+from stepsaga.check.subject import Described, Subject
+from stepsaga.language.context import Context
+from stepsaga.local.trace import Attempt
+from stepsaga.protocol.failure import label_of
+from stepsaga.protocol.records import HEADER, positions
+from stepsaga.protocol.store import Item, Write
+
+
+@dataclass(eq=False)
+class Call:
+    """One time that a user's function or a stub really ran."""
+
+    attempt: Attempt
+    began: int
+    at: int
+    release: str
+    raised: BaseException | None = None
+    """By the function itself, or by DynamoDB for its writes. Never an injected fault."""
+    rejected: bool = False
+    failed: bool = False
+    recorded: int = 0
+    """When its success was stored, if it was."""
+    commits: int = 0
+    """How often its `ctx.write`s were applied."""
+
+    @cached_property
+    def context(self) -> Context:
+        return self.attempt.context
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.failed and (self.commits > 0 or not self.context.writes)
+
+
+class Reply(NamedTuple):
+    at: int
+    success: bool
+    delivery: str
+
+
+@dataclass(eq=False)
+class Instance:
+    """One step, or one item of a step."""
+
+    step: Described
+    index: tuple[int, ...]
+    actions: list[Call] = field(default_factory=list)
+    undos: list[Call] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)
+    stored: dict[str, int] = field(default_factory=dict)
+    """When its record first had each status."""
+    status: str = ""
+    resolved: bool = False
+
+    @property
+    def label(self) -> str:
+        return label_of(self.step.node.name, self.index)
+
+    @property
+    def effects(self) -> list[Call]:
+        """The calls of its action that may have changed something."""
+        if self.step.exactly_once:
+            return [call for call in self.actions if call.recorded or call.commits]
+        return [call for call in self.actions if not call.rejected]
+
+    @property
+    def binding(self) -> list[Call]:
+        """The calls that tie the run to their version. An exactly-once step's does so only by committing."""
+        return [*(self.effects if self.step.exactly_once else self.actions), *self.undos]
+
+    @property
+    def has_effect(self) -> bool:
+        answers = [reply.success for reply in self.replies if reply.delivery != "late"]
+        return bool(self.effects) and (any(answers) or not answers)
+
+    @property
+    def needs_undo(self) -> bool:
+        return self.step.node.compensation is not None and self.has_effect
+
+    @property
+    def done_at(self) -> int:
+        """When its action first succeeded, or 0."""
+        if self.step.node.reply_within:
+            return next((reply.at for reply in self.replies if reply.success), 0)
+        # A call that raised may have had its effect all the same, which is for a probe to find.
+        probed = self.step.node.probe is not None
+        return next((c.at for c in self.effects if c.succeeded or probed), 0)
+
+    @property
+    def undone_at(self) -> int:
+        """When its compensation first succeeded, or 0."""
+        return next((call.at for call in self.undos if call.succeeded), 0)
+
+
+class Evidence:
+    """`on_effect` hears of each moment at which a call may have changed the user's world."""
+
+    def __init__(self, subject: Subject, on_effect: Callable[[Call | None], None]) -> None:
+        self.subject = subject
+        self.on_effect = on_effect
+        self.next_moment = count(1).__next__
+        self.instances: dict[tuple[str, tuple[int, ...]], Instance] = {}
+        self.calls: list[Call] = []
+        self.rival_calls: list[Call] = []
+        self.items: dict[str, Item] = {}
+        """The run's partition, as the writes to it went by."""
+        self.decisions: dict[str, Any] = {}
+        """Each mark's value as it was first written: which branch, which path, how many items."""
+        self.endings: dict[str, int] = {}
+        """When the header first had each closed status."""
+        self.cancelled = False
+        self.healed = 0
+        """When the run was last healed, if it was."""
+
+    def of(self, step: str, index: tuple[int, ...]) -> Instance:
+        key = step, index
+        return self.instances.get(key) or self.instances.setdefault(key, Instance(self.subject.steps[step], index))
+
+    def called(self, call: Call) -> None:
+        instance = self.of(call.attempt.step, call.attempt.index)
+        (instance.actions if call.attempt.role == "action" else instance.undos).append(call)
+        self.calls.append(call)
+
+    def written(self, writes: Sequence[Write], effects: Sequence[Item], call: Call | None) -> None:
+        """`call` is the last that the writing invocation made."""
+        now = self.next_moment()
+        if call and effects:
+            call.commits += 1
+        for name, _, item in writes:
+            if item is None:
+                continue
+            self.items[name] = item
+            if name.startswith("step#"):
+                instance = self.of(item["step"], positions(item.get("index", "")))
+                instance.status = item["status"]
+                instance.stored.setdefault(instance.status, now)
+                if call and item["status"] in ("done", "waiting", "compensated"):
+                    call.recorded = now
+            elif name.startswith("mark#"):
+                self.decisions.setdefault(name, item.get("value"))
+            elif name == HEADER and item["status"] in ("completed", "compensated"):
+                self.endings.setdefault(item["status"], now)

@@ -1,0 +1,181 @@
+"""Check: the promises, judged from what the user's functions did."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+from stepsaga.check.evidence import Evidence, Instance
+from stepsaga.check.excuses import may_be_stuck, may_give_up
+from stepsaga.check.findings import Finding
+from stepsaga.check.kinds import Faults
+from stepsaga.check.path import Path
+from stepsaga.language.context import Context
+from stepsaga.local.runner import LocalRun
+from stepsaga.protocol import signals
+from stepsaga.runtime import outbox
+
+
+def judge_stuck(evidence: Evidence, run: LocalRun, faults: Faults) -> Iterator[Finding]:
+    """`faults` are those that have fired since the run was last healed."""
+    assert run.stuck_on is not None
+    step = run.stuck_on.step or ""
+    if not may_be_stuck(evidence, faults, run.stuck_on):
+        when = "after it was healed and resumed" if evidence.healed else "with no lasting fault"
+        yield Finding("still-stuck" if evidence.healed else "stuck", step, f"stuck {when}, on {run.stuck_on}")
+    letters = [letter for letter in run.dead_letters if letter.episode == run.episode]
+    if not letters:
+        yield Finding("unfinished", "", "the run is stuck, and no dead letter was sent")
+    elif letters[-1].failure and not letters[-1].owed_at:
+        listed = {(owed.step, owed.index) for owed in letters[-1].owed}
+        for key, instance in evidence.instances.items():
+            if instance.needs_undo and not instance.undone_at and key not in listed:
+                yield Finding("unfinished", key[0], f"the dead letter leaves out {instance.label}, which is owed")
+
+
+def walk(evidence: Evidence, run: LocalRun, faults: Faults) -> Path:
+    holds = evidence.subject.saga.plan.holds_order
+    passed = () if holds else (i for i in evidence.instances.values() if may_give_up(i, True, faults))
+    path = Path(evidence, frozenset(passed))
+    path.backward(evidence.subject.saga.plan.body)
+    if run.status == "completed":
+        path.forward(evidence.subject.saga.plan.body)
+    return path
+
+
+def judge_ended(evidence: Evidence, run: LocalRun, faults: Faults, path: Path) -> Iterator[Finding]:
+    for instance in evidence.instances.values():
+        for rule, message in (*_by_itself(instance, evidence), *_in_the_end(instance, evidence, run, path)):
+            yield Finding(rule, instance.step.node.name, message)
+    yield from _probes(evidence, run)
+    yield from path.findings
+    yield from _pivot(evidence, run)
+    yield from _ending(evidence, run, faults)
+    yield from _outbox(evidence, run)
+    keys = [(i, c.attempt.idempotency_key) for i in evidence.instances.values() for c in (*i.actions, *i.undos)]
+    keyed = {(instance, key) for instance, key in keys if key}
+    if not len(keyed) == len({instance for instance, _ in keyed}) == len({key for _, key in keyed}):
+        yield Finding("repeated", "", "each step must have one idempotency key, and no other step the same")
+    if len({call.release for i in evidence.instances.values() for call in i.binding}) > 1:
+        yield Finding("unpinned", "", "the run's calls went to two versions of the saga")
+
+
+def _by_itself(instance: Instance, evidence: Evidence) -> Iterator[tuple[str, str]]:
+    step, label, stored = instance.step, instance.label, instance.stored
+    effects, undos = instance.effects, instance.undos
+    late = any(reply.success and reply.delivery == "late" for reply in instance.replies)
+    if undos and effects and effects[-1].at > undos[0].at:
+        yield "out-of-order", f"the action {label} ran after its compensation"
+    if undos and not ("started" in stored or "done" in stored):
+        yield "wrongly-compensated", f"{label} was compensated, though it was never claimed"
+    if undos and "rejected" in stored:
+        yield "wrongly-compensated", f"{label} was compensated, though it was rejected"
+    # A resumed callback step asks anew.
+    outcomes = ("done", "rejected") if evidence.healed else ("done", "rejected", "waiting")
+    if effects and any(effects[-1].at > stored[status] for status in outcomes if status in stored):
+        yield "repeated", f"the action {label} ran again after its outcome was recorded"
+    if undos and not late and undos[-1].at > stored.get("compensated", undos[-1].at):
+        yield "repeated", f"the compensation of {label} ran again after it was recorded"
+    if not step.repeatable and len(effects) > 1:
+        yield "repeated", f"{label} is not idempotent, and was called again"
+    successes = sum(call.commits or call.recorded > 0 for call in instance.actions)
+    if successes > 1 and not (evidence.healed and step.node.reply_within):
+        yield "repeated", f"the success of {label} was committed more than once"
+    if not step.external:
+        for first, second in pairwise([*([] if step.exactly_once else instance.actions), *undos]):
+            if second.began < first.at:
+                yield "repeated", f"two calls for {label} were under way at once"
+
+
+def _in_the_end(instance: Instance, evidence: Evidence, run: LocalRun, path: Path) -> Iterator[tuple[str, str]]:
+    label, effects = instance.label, instance.effects
+    if effects and effects[-1].at > min(evidence.endings.values()):
+        yield "out-of-order", f"the action {label} ran after the run had ended"
+    if instance in path.taken or not effects:
+        return
+    if run.status == "completed" and instance not in path.given_up:
+        yield "incomplete", f"{label} ran, though it is not on the path that the run took"
+    if instance.needs_undo and not instance.undone_at:
+        yield "uncompensated", f"{label} may have had an effect, and was not compensated"
+    answered = next((r.at for r in instance.replies if r.success and r.delivery != "duplicate"), 0)
+    # What an attempt gave up is not undone again if a pivot may have been passed since.
+    is_owed = instance.step.node.compensation and not (instance.step.caught and evidence.subject.has_pivot)
+    if answered and is_owed and not any(call.succeeded and call.at > answered for call in instance.undos):
+        yield "uncompensated", f"{label} was not compensated after its reply said that it had succeeded"
+
+
+def _probes(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
+    """What an action handed to its context died with it, and it does not run again once a probe finds its result."""
+    for probe in (attempt for attempt in run.attempts if attempt.found):
+        calls = evidence.of(probe.step, probe.index).actions
+        for verb, part in (("publish", "events"), ("write", "writes")):
+            if any(getattr(call.context, part) for call in calls) and not getattr(probe.context, part):
+                message = f"{probe.label} calls ctx.{verb}, and its probe, which found the result, does not"
+                yield Finding("lost-by-probe", probe.step, message)
+
+
+def _pivot(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
+    for instance in evidence.instances.values():
+        if instance.step.node.phase != "before" and instance.has_effect:
+            name, since = instance.step.node.name, instance.effects[0].at
+            if run.status == "compensated" or any(c.at > since and c.attempt.role != "action" for c in evidence.calls):
+                yield Finding("wrongly-compensated", name, f"the run went back, though {name} may have committed")
+            return
+
+
+def _ending(evidence: Evidence, run: LocalRun, faults: Faults) -> Iterator[Finding]:
+    if list(evidence.endings) != [run.status]:
+        yield Finding("wrong-ending", "", f"the run was {', then '.join(evidence.endings)}")
+    if evidence.cancelled and run.status != "compensated":
+        yield Finding("wrong-ending", "", "a cancel was accepted, and the run completed")
+    for execution in run.executions:
+        said = "completed" if execution.status == "SUCCEEDED" else execution.error
+        if said in ("completed", signals.COMPENSATED) and (said == "completed") != (run.status == "completed"):
+            yield Finding("wrong-ending", "", f"an execution ended as {said}, and the run is {run.status}")
+    if run.dead_letters and not evidence.healed and not may_be_stuck(evidence, faults, run.dead_letters[0].stuck_on):
+        yield Finding("wrong-ending", "", f"a dead letter was sent for no reason: {run.dead_letters[0].stuck_on}")
+
+
+def _outbox(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
+    def text(kind: str, data: object) -> str:
+        return f"{kind} {json.dumps(data, sort_keys=True)}"
+
+    def published(contexts: Iterable[Context]) -> Counter[str]:
+        return Counter(text(event.type, json.loads(event.detail)) for each in contexts for event in each.events)
+
+    lifecycle = {outbox.STARTED, *outbox.LIFECYCLE.values()}
+    kinds = Counter(event["type"] for event in run.events)
+    if kinds[outbox.STARTED] != 1 or kinds[outbox.LIFECYCLE[run.status]] < 1:
+        yield Finding("outbox", "", f"the run's lifecycle events were {dict(kinds)}")
+    sent = [event for event in run.events if event["type"] not in lifecycle]
+    found = Counter(text(event["type"], event["data"]) for event in sent)
+    expected = published(call.context for call in evidence.calls if call.recorded)
+    # Of a step's probes that found its result, at most one had it recorded.
+    probed: set[str] = set()
+    for probe in run.attempts:
+        if probe.found and probe.label not in probed and (own := published([probe.context])) <= found - expected:
+            probed.add(probe.label)
+            expected += own
+    if found != expected:
+        missing, extra = list((expected - found).elements()), list((found - expected).elements())
+        yield Finding("outbox", "", f"events missing: {missing}; events too many: {extra}")
+    if len({event["id"] for event in sent}) < len(sent):
+        yield Finding("outbox", "", "two events share an id")
+
+
+def judge_lock(evidence: Evidence, run: LocalRun, rival: LocalRun) -> Iterator[Finding]:
+    steps = evidence.subject.steps
+    # An exactly-once step's call is harmless unless it commits, and a late reply is undone whenever it comes.
+    late = {i.label for i in evidence.instances.values() if any(reply.delivery == "late" for reply in i.replies)}
+    ours, theirs = (
+        [c.at for c in calls if (c.recorded or not steps[c.attempt.step].exactly_once) and c.attempt.label not in late]
+        for calls in (evidence.calls, evidence.rival_calls)
+    )
+    if ours and theirs and ours[0] < theirs[-1] and theirs[0] < ours[-1]:
+        yield Finding("lock", "", "the calls of two runs with one lock were interleaved")
+    if not rival.settled:
+        yield Finding("unfinished", "", f"the run that waited for the lock is still {rival.status}")
+    if rival.failure and rival.failure.error == "LockTimeout" and run.ended_at and not late:
+        waited = (run.ended_at - rival.started_at).total_seconds()
+        if waited < evidence.subject.saga.plan.lock_wait:
+            yield Finding("lock", "", "a run timed out on a lock whose holder had finished")

@@ -1,0 +1,40 @@
+"""Check: the line to paste that runs one scenario again."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from stepsaga.check.subject import Subject
+
+
+def line_to_paste(subject: Subject, names: Mapping[str, Any], scenario: str) -> str:
+    """A call of `check`, in the names that its caller has for the arguments."""
+    known = {name: value for name, value in names.items() if name.isidentifier() and not name.startswith("__")}
+    arguments = [_named(subject.target, known) or subject.saga.name, _spelled(subject.input, known)]
+    for option in fields(subject)[2:]:
+        if option.metadata.get("is_option", True) and (value := getattr(subject, option.name)) != option.default:
+            arguments.append(f"{option.name}={_spelled(value, known)}")
+    return f"check({', '.join(arguments)}, only={scenario!r})"
+
+
+def _named(value: Any, known: Mapping[str, Any]) -> str | None:
+    for name, candidate in known.items():
+        if candidate is value:
+            return name
+    if getattr(value, "__self__", None) is not None and (owner := _named(value.__self__, known)):
+        return f"{owner}.{value.__name__}"
+    for name, candidate in known.items():
+        for attribute, member in list(getattr(candidate, "__dict__", {}).items()):
+            if member is value:
+                return f"{name}.{attribute}"
+    return None
+
+
+def _spelled(value: Any, known: Mapping[str, Any]) -> str:
+    if not isinstance(value, str | int | float | None) and (name := _named(value, known)):
+        return name
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_spelled(inner, known)}" for key, inner in value.items()) + "}"
+    if callable(value):
+        return str(value.__name__) if getattr(value, "__name__", "").isidentifier() else "..."
+    return repr(value)

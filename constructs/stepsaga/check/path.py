@@ -1,0 +1,133 @@
+"""Check: the calls of a run against the order in which its saga was described."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from stepsaga.check.evidence import Evidence, Instance
+from stepsaga.check.findings import Finding
+from stepsaga.journal.values import KEPT
+from stepsaga.language import plan
+from stepsaga.language.plan import Node, SequenceNode
+from stepsaga.protocol.records import mark_name
+
+Index = tuple[int, ...]
+
+
+class Moment(NamedTuple):
+    at: float
+    what: str = ""
+    step: str = ""
+
+
+class Span(NamedTuple):
+    """When a part of a saga began, and when it was over: going forward, or going back."""
+
+    first: Moment = Moment(math.inf)
+    last: Moment = Moment(0)
+
+
+def _together(spans: Iterable[Span]) -> Span:
+    spans = [Span(), *spans]
+    return Span(min(span.first for span in spans), max(span.last for span in spans))
+
+
+class Path:
+    """Decisions are taken as they were first written. What the steps then did is taken from their calls."""
+
+    def __init__(self, evidence: Evidence, may_be_passed: frozenset[Instance]) -> None:
+        """`may_be_passed` are compensations that earlier ones did not have to wait for."""
+        self.findings: list[Finding] = []
+        self.taken: set[Instance] = set()
+        self.given_up: set[Instance] = set()
+        """Those in the body of an attempt that took another path."""
+        self.choices: list[tuple[str, Index, int]] = []
+        self._evidence = evidence
+        self._may_be_passed = may_be_passed
+
+    def _decision(self, word: str, index: Index) -> int | None:
+        value = self._evidence.decisions.get(mark_name(word, "".join(f"{i}#" for i in index)))
+        return None if value is None else int(value)
+
+    def _items(self, loop: plan.LoopNode, index: Index) -> Iterator[Index]:
+        return ((*index, item) for item in range(self._decision(loop.name, index) or 0))
+
+    def _in_turn(self, spans: Iterable[Span], rule: str) -> Span:
+        whole = Span()
+        for span in spans:
+            if span.first.at < whole.last.at:
+                self.findings.append(Finding(rule, span.first.step, f"{span.first.what} before {whole.last.what}"))
+            whole = _together([whole, span])
+        return whole
+
+    def backward(self, node: Node | SequenceNode, index: Index = (), seen: set[Instance] | None = None) -> Span:
+        match node:
+            case SequenceNode():
+                return self._in_turn((self.backward(inner, index, seen) for inner in node.undo_order), "out-of-order")
+            case plan.StepNode():
+                instance = self._evidence.instances.get((node.name, index))
+                if instance and seen is not None:
+                    seen.add(instance)
+                return self._undoing(instance) if instance else Span()
+            case plan.LoopNode():
+                return _together(self.backward(node.body, item, seen) for item in self._items(node, index))
+            case plan.AttemptNode() if self._decision(node.name, index) not in (None, int(KEPT)):
+                # Its body was undone on the spot, whatever came later.
+                body = Span(last=self.backward(node.body, index, seen).last)
+                return _together([body, *(self.backward(path, index, seen) for path in node.paths)])
+        return _together(self.backward(inner, index, seen) for inner in plan.children(node))
+
+    def _undoing(self, instance: Instance) -> Span:
+        label, name, span = instance.label, instance.step.node.name, Span()
+        if instance.undos:
+            span = Span(first=Moment(instance.undos[0].at, f"the compensation of {label} ran", name))
+        if instance.needs_undo:
+            undone = Moment(instance.undone_at or math.inf, f"{label} was compensated")
+            return span if instance in self._may_be_passed else Span(span.first, undone)
+        effects = instance.effects
+        return Span(span.first, Moment(effects[-1].at, f"the action {label}")) if effects else span
+
+    def forward(self, sequence: SequenceNode, index: Index = ()) -> tuple[Span, bool]:
+        """For a completed run. Also returns whether the sequence met an `end`."""
+        spans, ended = [], False
+        for node in sequence.nodes:
+            span, ended = self._node(node, index)
+            spans.append(span)
+            if ended:
+                break
+        return self._in_turn(spans, "incomplete"), ended
+
+    def _node(self, node: Node, index: Index) -> tuple[Span, bool]:
+        match node:
+            case plan.StepNode():
+                return self._doing(self._evidence.of(node.name, index)), False
+            case plan.ParallelNode():
+                return _together(self.forward(branch, index)[0] for branch in node.branches), False
+            case plan.NestedNode():
+                return self.forward(node.body, index)[0], False
+            case plan.WaitNode() | plan.EndNode():
+                return Span(), isinstance(node, plan.EndNode)
+        choice = self._decision(node.name, index)
+        if choice is None:
+            self.findings.append(Finding("incomplete", node.name, f"the run completed without passing {node.name}"))
+            return Span(), False
+        self.choices.append((node.name, index, choice))
+        if isinstance(node, plan.LoopNode):
+            return _together(self.forward(node.body, item)[0] for item in self._items(node, index)), False
+        if isinstance(node, plan.WhenNode):
+            return self.forward(plan.children(node)[choice], index)
+        if choice == int(KEPT):
+            return self.forward(node.body, index)
+        undone = Span(last=self.backward(node.body, index, self.given_up).last)
+        span, ended = self.forward(node.paths[choice], index)
+        return self._in_turn([undone, span], "out-of-order"), ended
+
+    def _doing(self, instance: Instance) -> Span:
+        label, name = instance.label, instance.step.node.name
+        self.taken.add(instance)
+        if not instance.done_at or not instance.actions:
+            self.findings.append(Finding("incomplete", name, f"the run completed, but {label} never succeeded"))
+            return Span()
+        if instance.undos:
+            self.findings.append(Finding("incomplete", name, f"the run completed, but {label} was compensated"))
+        return Span(Moment(instance.actions[0].at, f"{label} ran", name), Moment(instance.done_at, f"{label} was done"))

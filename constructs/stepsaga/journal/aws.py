@@ -1,0 +1,173 @@
+"""Runtime: the host and the backend on AWS."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import ClientError
+
+from stepsaga.errors import SagaError
+from stepsaga.journal.dynamodb import DynamoStore, code_of, transient_as_unavailable
+from stepsaga.journal.journal import MOST_BYTES
+from stepsaga.protocol.store import Store
+from stepsaga.protocol.wire import DESCRIBING_STATE, Deployment, deployment_of
+
+# The default read timeout of 60 s would let one dead connection use up a step's whole invocation.
+_PROMPT = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard"})
+# A synchronous Express execution may last five minutes, and repeating the call would start another.
+_SYNCHRONOUS = Config(connect_timeout=3, read_timeout=310, retries={"total_max_attempts": 1})
+_TASK_IS_GONE = ("TaskTimedOut", "TaskDoesNotExist", "InvalidToken")
+
+Clients = Callable[..., Any]
+
+
+def clients(session: Any = None) -> Clients:
+    """Makes each boto3 client once, when it is first needed."""
+
+    @cache
+    def client(service: str, config: Config = _PROMPT) -> Any:
+        return (session or boto3).client(service, config=config)
+
+    return client
+
+
+def unqualified(arn: str) -> str:
+    """Of a function or a state machine, without its version or alias."""
+    return ":".join(arn.split(":")[:7])
+
+
+class AwsHost:
+    def __init__(self, client: Clients, table: str, bucket: str) -> None:
+        self.client = client
+        self._resources = table, bucket
+
+    @cached_property
+    def store(self) -> Store:
+        return DynamoStore(self.client, *self._resources)
+
+    def now(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def token(self) -> str:
+        return secrets.token_urlsafe(16)
+
+    def send_letter(self, queue: str, body: str) -> None:
+        with transient_as_unavailable():
+            self.client("sqs").send_message(QueueUrl=queue, MessageBody=body)
+
+    def read_object(self, bucket: str, key: str) -> bytes:
+        return read_object(self.client("s3"), bucket, key)
+
+    def log(self, line: dict[str, Any]) -> None:
+        print(json.dumps(line, separators=(",", ":")), flush=True)
+
+
+def read_object(s3: Any, bucket: str, key: str) -> bytes:
+    try:
+        with transient_as_unavailable():
+            found = s3.get_object(Bucket=bucket, Key=key)
+            if found["ContentLength"] > MOST_BYTES:
+                raise SagaError(f"s3://{bucket}/{key} is larger than {MOST_BYTES:,} bytes; split it between runs")
+            data: bytes = found["Body"].read()
+    except ClientError as error:
+        advice = "check that it exists and that machine.control may read it"
+        raise SagaError(f"s3://{bucket}/{key} cannot be read ({code_of(error)}); {advice}") from None
+    return data
+
+
+class AwsBackend(AwsHost):
+    def __init__(self, machine: str, session: Any = None) -> None:
+        parts = machine.split(":")
+        if len(parts) < 7 or parts[2] != "states" or parts[5] != "stateMachine":
+            raise SagaError(f"{machine!r} is not the ARN of a state machine")
+        self.machine = unqualified(machine)
+        self.client = clients(session)
+        self._versions: dict[str, str] = {}
+
+    def _states(self, operation: str, **request: Any) -> Any:
+        with transient_as_unavailable():
+            return getattr(self.client("stepfunctions"), operation)(**request)
+
+    def describe(self, arn: str) -> Deployment:
+        """The deployment that the machine, or one of its versions, describes."""
+        definition = json.loads(self._states("describe_state_machine", stateMachineArn=arn)["definition"])
+        if DESCRIBING_STATE not in definition["States"]:
+            raise SagaError(f"{arn} was not deployed by stepsaga")
+        return deployment_of(definition)
+
+    @cached_property
+    def deployment(self) -> Deployment:
+        return self.describe(self.machine)
+
+    @cached_property
+    def store(self) -> Store:
+        return DynamoStore(self.client, self.deployment.at.table, self.deployment.at.bucket)
+
+    def versions(self) -> list[str]:
+        """The ARNs of the machine's versions, newest first."""
+        arns: list[str] = []
+        page: dict[str, Any] = {}
+        while True:
+            found = self._states("list_state_machine_versions", stateMachineArn=self.machine, **page)
+            arns += [version["stateMachineVersionArn"] for version in found["stateMachineVersions"]]
+            if not found.get("nextToken"):
+                return arns
+            page = {"nextToken": found["nextToken"]}
+
+    def locate(self, definition: str | None) -> str | None:
+        if definition is None:
+            return self.machine
+        if definition not in self._versions:
+            described = set(self._versions.values())
+            for arn in (arn for arn in self.versions() if arn not in described):
+                self._versions.setdefault(self.describe(arn).at.definition, arn)
+                if definition in self._versions:
+                    break
+        if definition in self._versions:
+            return self._versions[definition]
+        # During a deploy the machine changes a moment before its version is published.
+        return self.machine if self.describe(self.machine).at.definition == definition else None
+
+    def start(self, target: str, name: str, input: dict[str, Any]) -> None:
+        try:
+            self._states("start_execution", stateMachineArn=target, name=name, input=json.dumps(input))
+        except ClientError as error:
+            if code_of(error) != "ExecutionAlreadyExists":
+                # A version that was pruned since it was located must be looked for again.
+                self._versions.clear()
+                raise
+
+    def start_express(self, name: str, input: dict[str, Any], *, wait: bool) -> None:
+        if not wait:
+            self.start(self.deployment.express, name, input)
+            return
+        with transient_as_unavailable():
+            states = self.client("stepfunctions", _SYNCHRONOUS)
+            states.start_sync_execution(stateMachineArn=self.deployment.express, name=name, input=json.dumps(input))
+
+    def execution_arn(self, name: str) -> str:
+        return f"{self.machine.replace(':stateMachine:', ':execution:')}:{name}"
+
+    def execution_status(self, name: str) -> str | None:
+        try:
+            status: str = self._states("describe_execution", executionArn=self.execution_arn(name))["status"]
+        except ClientError as error:
+            if code_of(error) == "ExecutionDoesNotExist":
+                return None
+            raise
+        return status
+
+    def wake(self, task_token: str) -> None:
+        try:
+            self._states("send_task_success", taskToken=task_token, output="{}")
+        except ClientError as error:
+            if code_of(error) not in _TASK_IS_GONE:
+                raise
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)

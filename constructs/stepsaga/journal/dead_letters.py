@@ -1,0 +1,151 @@
+"""Journal rules: being stuck, and the dead letter that says what is still owed."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import from_json, to_json
+
+from stepsaga.journal.backward import is_owed
+from stepsaga.journal.journal import Journal
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.keys import idempotency_key
+from stepsaga.protocol.records import FORMAT, Record, Stuck, check_format, positions
+from stepsaga.protocol.wire import Deployment, Outline
+from stepsaga.serialization import types
+
+# Well under SQS's limit, which for an older queue is still 256 KiB.
+_LETTER_BYTES = 200_000
+
+
+class Owed(BaseModel):
+    """A compensation, or after the pivot an action, that has yet to succeed."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    step: str
+    index: tuple[int, ...] = ()
+    needs: Literal["compensation", "action"]
+    call: str | None = None
+    """The function or external name. None if the saga no longer has the step."""
+    status: str
+    idempotency_key: str
+    result: Any = None
+    result_at: str | None = None
+    """The S3 key of a large result."""
+
+
+class DeadLetter(BaseModel):
+    """Sent at least once. `run` and `episode` identify it."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    format: int = FORMAT
+    saga: str
+    run: str
+    episode: int
+    at: datetime
+    direction: Literal["back", "forward"]
+    failure: Failure | None
+    """Why the run went back."""
+    stuck_on: Failure
+    owed: list[Owed]
+    owed_at: str | None = None
+    """The S3 key of `owed`, if it is too long for a message."""
+
+    @classmethod
+    def parse(cls, body: str) -> "DeadLetter":
+        check_format(from_json(body).get("format"), "a dead letter")
+        return cls.model_validate_json(body)
+
+
+def moment(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def without_data(failure: Failure | None) -> Failure | None:
+    """An exception's message may quote business data."""
+    return failure and failure.model_copy(update={"cause": ""})
+
+
+def owed_by(journal: Journal, records: list[Record], outline: Outline, private: bool = False) -> list[Owed]:
+    """In the order in which it is to be done."""
+    header, steps = journal.header, {step.name: step for step in outline.steps()}
+    if header.finished:
+        return []
+    if header.going_back or header.closed:
+        due = sorted((r for r in reversed(records) if is_owed(header, r)), key=lambda r: -r.rank)
+    else:
+        due = _ahead(records, outline)
+
+    def entry(record: Record) -> Owed:
+        undo = header.going_back or record.status == "undoing"
+        step, result = steps.get(record.step), None if private else record.result
+        return Owed(
+            step=record.step,
+            index=positions(record.index),
+            needs="compensation" if undo else "action",
+            call=(step.compensation if undo else step.action) if step else None,
+            status=record.status if record.v else "not started",
+            idempotency_key=idempotency_key(journal.saga, journal.run, record.step, record.index),
+            result=types.plain(result) if result and not result.startswith("s3:") else None,
+            result_at=result[3:] if result and result.startswith("s3:") else None,
+        )
+
+    return [entry(record) for record in due]
+
+
+def _ahead(records: list[Record], outline: Outline) -> list[Record]:
+    """What has begun and not succeeded, and every step that the run has yet to reach on any path."""
+    order = {step.name: position for position, step in enumerate(outline.steps())}
+    begun = [r for r in records if r.status not in ("done", "rejected", "compensated", "fenced")]
+    ahead = [Record(step=name, status="released") for name in _unreached(outline, {r.step for r in records})]
+    return sorted([*begun, *ahead], key=lambda record: order.get(record.step, -1))
+
+
+def _unreached(outline: Outline, seen: set[str]) -> list[str]:
+    if outline.kind == "step":
+        return [] if outline.name in seen else [outline.name]
+    children = outline.children
+    entered = [i for i, child in enumerate(children) if any(step.name in seen for step in child.steps())]
+    if entered and outline.kind in ("when", "attempt"):
+        children = [children[entered[-1]]]
+    elif entered and outline.kind == "sequence":
+        children = children[entered[-1] :]
+    return [name for child in children for name in _unreached(child, seen)]
+
+
+def mark_stuck(journal: Journal, failure: Failure) -> None:
+    """Flag a run that is not finished, and make it due, so that the watchdog sends its letter if we cannot."""
+    header = journal.refresh()
+    while not header.stuck and not header.finished:
+        now = journal.now()
+        journal.move(header.but(stuck=Stuck(failure=failure, at=now), check_at=now))
+        header = journal.header
+
+
+def post(journal: Journal, deployment: Deployment, send: Callable[[str], None]) -> None:
+    """Send the letter of a stuck run, then note that it was sent for this episode."""
+    header, private = journal.header, deployment.at.private
+    if not header.stuck or header.stuck.sent:
+        return
+    letter = DeadLetter(
+        saga=journal.saga,
+        run=journal.run,
+        episode=header.episode,
+        at=moment(header.stuck.at),
+        direction="back" if header.going_back or header.closed else "forward",
+        failure=without_data(header.failure) if private else header.failure,
+        stuck_on=(private and without_data(header.stuck.failure)) or header.stuck.failure,
+        owed=owed_by(journal, journal.records(), deployment.outline, private),
+    )
+    # SQS refuses some characters that JSON allows unescaped.
+    body = to_json(letter, ensure_ascii=True)
+    if len(body) > _LETTER_BYTES:
+        key = f"{journal.saga}/owed/{journal.environment.token()}.json"
+        journal.environment.store.put_blob(key, to_json(letter.owed).decode())
+        body = to_json(letter.model_copy(update={"owed": [], "owed_at": key}), ensure_ascii=True)
+    send(body.decode())
+    while (stuck := journal.header.stuck) and not stuck.sent and journal.header.episode == header.episode:
+        journal.move(journal.header.but(stuck=stuck.model_copy(update={"sent": True})))

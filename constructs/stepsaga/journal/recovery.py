@@ -1,0 +1,32 @@
+"""Runtime: recovery, which cancel, resume and the watchdog share. It starts the run's pinned definition again."""
+
+from contextlib import suppress
+
+from stepsaga.errors import Refused
+from stepsaga.journal import backward
+from stepsaga.journal.host import Backend
+from stepsaga.journal.journal import Journal
+from stepsaga.journal.opening import FIRST_CHECK, envelope, execution_name
+from stepsaga.protocol.records import Header, Mark
+from stepsaga.protocol.store import Unavailable
+
+
+def recover(backend: Backend, journal: Journal, header: Header) -> bool:
+    """Store `header` with a new driver, and start that. False if someone else changed the run first."""
+    target = backend.locate(header.definition)
+    if target is None:
+        raise Refused("the state machine version that the run is pinned to is gone; resume it on the latest code")
+    header = header.but(
+        execution=execution_name(journal), recoveries=header.recoveries + 1, check_at=journal.now() + FIRST_CHECK
+    )
+    if not journal.move(header):
+        return False
+    # The header is stored, so the watchdog makes up for whatever fails from here on.
+    with suppress(Unavailable):
+        if header.going_back:
+            backward.fence(journal)
+        backend.start(target, header.execution, envelope(journal, backend.deployment.at.private))
+        if header.going_back:
+            for listener in journal.query(Mark, "listener#").values():
+                backend.wake(listener.value or "")
+    return True

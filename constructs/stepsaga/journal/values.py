@@ -1,0 +1,170 @@
+"""Runtime: evaluating the sources and conditions of a plan. Values stay JSON text, so nothing is rounded."""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from stepsaga.journal.journal import Journal
+from stepsaga.language.context import Context
+from stepsaga.protocol.records import Mark, mark_name, outer, positions, record_name
+from stepsaga.protocol.sources import COMPARED_TYPES, Source
+from stepsaga.serialization import types
+from stepsaga.serialization.shapes import dig
+
+NULL = "null"
+KEPT = "-1"
+"""The mark of an attempt whose body succeeded."""
+# A loop's items are stored in chunks, so that no item's step has to read the whole list.
+CHUNK = 50
+# With its escapes, a header and a loop's item numbers, this still fits a state's 256 KiB.
+_CARRIED_BYTES = 24_000
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def chunk_name(loop: str, index: str, chunk: int) -> str:
+    return mark_name(loop, f"{index}{chunk}#", "items")
+
+
+@lru_cache(maxsize=2)
+def _parsed(text: str) -> Any:
+    """Shared between callers, who only read it."""
+    return from_json(text)
+
+
+class Values:
+    """`carried` is a cache that travels with the execution. Whatever it lacks is read from the journal."""
+
+    def __init__(self, journal: Journal, index: str = "", carried: Mapping[str, str] | None = None) -> None:
+        self._journal = journal
+        self._index = index
+        self._known = dict(carried or {})
+        self.carried = dict(self._known)
+        self.own: str | None = None
+        self.reply = NULL
+        self.context = Context()
+
+    def carry(self, name: str, text: str) -> None:
+        self._known[name] = text
+        if len(text) > _CARRIED_BYTES:
+            return
+        self.carried[name] = text
+        sizes = {key: len(key) + len(value.encode()) for key, value in self.carried.items()}
+        excess = sum(sizes.values()) - _CARRIED_BYTES
+        for oldest, size in sizes.items():
+            if excess <= 0:
+                break
+            del self.carried[oldest]
+            excess -= size
+
+    def know(self, name: str, text: str) -> None:
+        self._known[name] = text
+
+    def arguments(self, function: Callable[..., Any], sources: Mapping[str, Source]) -> dict[str, Any]:
+        """Raises ValueError if a value does not fit its parameter."""
+        hints = types.hints(function)
+        found = {}
+        for name, source in sources.items():
+            try:
+                is_context = source == {"context": None}
+                found[name] = self.context if is_context else types.read(hints.get(name, Any), self.text(source))
+            except ValueError as error:
+                raise ValueError(f"parameter {name!r} of {function.__name__}: {types.complaint(error)}") from None
+        return found
+
+    def text(self, source: Source, index: str | None = None) -> str:
+        index = self._index if index is None else index
+        match source:
+            case {"input": _}:
+                return self._input()
+            case {"result": step, "depth": depth}:
+                return self._stored(record_name(step, outer(index, depth)))
+            case {"path": path, "of": whole}:
+                return to_json(dig(_parsed(self.text(whole, index)), path)).decode()
+            case {"literal": str(text)}:
+                return text
+            case {"own": _}:
+                return self._journal.fetch(self.own or NULL)
+            case {"item": loop, "depth": depth}:
+                chunk, offset = divmod(positions(index)[depth], CHUNK)
+                return to_json(_parsed(self._stored(chunk_name(loop, outer(index, depth), chunk)))[offset]).decode()
+            case {"mark": word, "depth": depth}:
+                return self._stored(mark_name(word, outer(index, depth)))
+            case {"each": loop, "depth": depth, "of": each}:
+                return self._each(loop, outer(index, depth), each)
+            case {"unless": mark, "of": kept}:
+                return self.text(kept, index) if self.text(mark, index) == KEPT else NULL
+            case {"first": options}:
+                return next((text for option in options if (text := self.text(option, index)) != NULL), NULL)
+            case {"keys": keys, "values": values}:
+                fields = zip(keys, values, strict=True)
+                return "{" + ",".join(f"{to_json(k).decode()}:{self.text(v, index)}" for k, v in fields) + "}"
+            case {"array": members}:
+                return "[" + ",".join(self.text(member, index) for member in members) + "]"
+            case {"failure": attempts}:
+                return self._failure(attempts, index)
+            case {"context": field}:
+                return to_json(getattr(self.context, field)).decode()
+            case {"reply": _}:
+                return self.reply
+        raise ValueError(f"unknown source {source}")
+
+    def holds(self, condition: Source) -> bool:
+        test, operands = condition["test"], condition["of"]
+        if test in ("and", "or"):
+            return (all if test == "and" else any)(map(self.holds, operands))
+        if test == "not":
+            return not self.holds(operands[0])
+        left, right = texts = [self.text(operand) for operand in operands]
+        if NULL in texts:
+            return test in ("==", "!=") and bool(_COMPARISONS[test](left, right))
+        kind = COMPARED_TYPES.get(condition["as"], Any)
+        try:
+            values = types.read(kind, left), types.read(kind, right)
+        except ValueError:
+            # What has no declared type may be text where a number was expected, and is then not that number.
+            if test not in ("==", "!="):
+                raise
+            values = left, right
+        return bool(_COMPARISONS[test](*values))
+
+    def _input(self) -> str:
+        stored = self._journal.header.input
+        if stored.startswith(("s3:", "item:")) and stored not in self._known:
+            self.carry(stored, self._journal.fetch(stored))
+        return self._known.get(stored, stored)
+
+    def _stored(self, name: str) -> str:
+        if name not in self._known:
+            self._learn(name, self._journal.environment.store.read([(self._journal.partition, name)])[0])
+        return self._journal.fetch(self._known[name])
+
+    def _learn(self, name: str, item: dict[str, Any] | None) -> None:
+        # A late reply is kept for the compensation alone: the run went on without it.
+        self._known[name] = NULL if not item or item.get("late") else item.get("result", item.get("value", NULL))
+
+    def _each(self, loop: str, index: str, each: Source) -> str:
+        count = self._stored(mark_name(loop, index))
+        if count == NULL:
+            return NULL
+        if "result" in each:
+            store, prefix = self._journal.environment.store, record_name(each["result"], index)
+            for name, item in store.query(self._journal.partition, prefix).items():
+                self._learn(name, item)
+        return "[" + ",".join(self.text(each, f"{index}{n}#") for n in range(int(count))) + "]"
+
+    def _failure(self, attempts: list[Source], index: str) -> str:
+        names = [mark_name(attempt["mark"], outer(index, attempt["depth"])) for attempt in attempts]
+        marks = self._journal.read(Mark, *names) if names else []
+        failure = next((mark.failure for mark in marks if mark and mark.failure), self._journal.header.failure)
+        return to_json(failure).decode()

@@ -1,0 +1,86 @@
+"""Description: the types that a user's function can ask for besides its business data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
+
+from stepsaga.errors import ConditionFailed, SagaError
+from stepsaga.serialization.secrets import refuse_masked
+
+T = TypeVar("T")
+
+# A transaction holds 100 actions. The rest are for the step's record, its events, the header and guards.
+MOST_WRITES = 90
+# The events of one call share a DynamoDB item, and each must fit an EventBridge entry.
+MOST_EVENT_BYTES = 200_000
+
+
+class S3Items(BaseModel, Generic[T]):
+    """Names an S3 object that holds the items of a `for_each`."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    bucket: str
+    key: str
+    format: Literal["json", "jsonl"] = "json"
+
+
+class Effect(NamedTuple):
+    action: dict[str, Any]
+    otherwise: Exception
+
+
+class Event(NamedTuple):
+    type: str
+    detail: str
+
+
+@dataclass
+class Context:
+    """Identifies a call. To call a step as a plain function, pass `Context(idempotency_key="k")`."""
+
+    idempotency_key: str = ""
+    """The same for every attempt at this step in this run, and for its probe and its compensation."""
+    saga: str = ""
+    run: str = ""
+    """The run's business key."""
+    step: str = ""
+    attempt: int = 1
+    index: tuple[int, ...] = ()
+    reply_token: str = field(default="", repr=False)
+    """In a callback step: what `SagaClient.reply` needs. Treat it as a password."""
+    writes: list[Effect] = field(default_factory=list, repr=False)
+    events: list[Event] = field(default_factory=list, repr=False)
+    has_outbox: bool = field(default=True, repr=False)
+
+    def write(self, action: Mapping[str, Any], *, otherwise: Exception | None = None) -> None:
+        """Commit one action of DynamoDB's `TransactItems`, in plain Python values, with this step's record.
+
+        If its condition does not hold nothing is written, and the call ends as if it had raised `otherwise`.
+        """
+        if len(action) != 1 or not action.keys() <= {"Put", "Update", "Delete", "ConditionCheck"}:
+            raise SagaError("ctx.write takes one of {'Put': ...}, Update, Delete or ConditionCheck")
+        if len(self.writes) >= MOST_WRITES:
+            raise SagaError(f"a step can hand at most {MOST_WRITES} writes to ctx.write; use for_each")
+        failed = ConditionFailed(f"the condition of write {len(self.writes) + 1} did not hold")
+        self.writes.append(Effect(dict(action), otherwise or failed))
+
+    def publish(self, event: BaseModel | Mapping[str, Any], *, type: str | None = None) -> None:
+        """Send an event to EventBridge if, and only if, this call's success is recorded.
+
+        Its detail type is `type`, or else the name of the event's class.
+        """
+        if not self.has_outbox:
+            raise SagaError("ctx.publish needs a stream of new and old images on the progress table")
+        if type is None and not isinstance(event, BaseModel):
+            raise SagaError("ctx.publish needs a pydantic model, or type='Name' with a mapping")
+        name = type or event.__class__.__name__
+        if len(name) > 128:
+            raise SagaError("an event's type can have at most 128 characters")
+        detail = refuse_masked(to_json(event, inf_nan_mode="strings").decode(), event)
+        if sum(len(text.encode()) for _, text in [*self.events, (name, detail)]) > MOST_EVENT_BYTES:
+            raise SagaError(f"a step can publish at most {MOST_EVENT_BYTES:,} bytes; publish a reference")
+        self.events.append(Event(name, detail))

@@ -1,0 +1,242 @@
+"""Description to model: which values exist at a place in a saga, and which one a parameter or a ref means."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from stepsaga.errors import SagaError
+from stepsaga.language.context import Context
+from stepsaga.language.refs import Ref, name_of
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.sources import Source
+from stepsaga.serialization import storable, types
+from stepsaga.serialization.secrets import refuse_masked
+
+_CONTEXT_FIELDS = {"idempotency_key": str, "saga": str, "run": str, "step": str, "attempt": int}
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    type: Any
+    source: Source
+    name: str
+    """The step that returns it, or `input` or `item`."""
+    origin: object = None
+    """The step or saga before any `using`. None for the input and for items."""
+    by_type: bool = True
+
+    def maybe(self) -> Value:
+        return replace(self, type=types.optional(self.type))
+
+    def each(self, loop: str, depth: int) -> Value:
+        source = {"each": loop, "depth": depth, "of": self.source}
+        return replace(self, type=list[self.type], source=source)  # type: ignore[name-defined]
+
+    def __str__(self) -> str:
+        return self.name if self.origin else f"the {self.name}"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Raises SagaError for what cannot be found; the resolver collects those."""
+
+    values: tuple[Value, ...]
+    failures: tuple[Source, ...] = ()
+    """The attempts whose failure a `Failure` parameter may mean, innermost first."""
+    has_failure: bool = False
+    own: Value | None = None
+    """In a compensation: the step's own result, which outranks others of its type."""
+    action_takes: tuple[Source, ...] = ()
+    """In a compensation: the values that its action was given."""
+
+    def add(self, *values: Value) -> Scope:
+        return replace(self, values=(*self.values, *values))
+
+    @cached_property
+    def _visible(self) -> tuple[Value, ...]:
+        return (*self.values, self.own) if self.own else self.values
+
+    def arguments(
+        self, function: Callable[..., Any], bound: Mapping[str, object], report: Callable[[str], None]
+    ) -> dict[str, Source]:
+        """A source for each parameter of a user's function."""
+        name = getattr(function, "__name__", repr(function))
+        if name == "<lambda>" and any(p.name not in bound and p.default is p.empty for p in types.parameters(function)):
+            report("a lambda cannot say which values it needs; write a function with annotated parameters")
+            return {}
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            report(f"{name} is async or a generator, so calling it does nothing; make it a plain function")
+        try:
+            hints = types.hints(function)
+        except NameError as error:
+            report(f"the annotations of {name} cannot be read ({error}); define the type at module level")
+            return {}
+        found = {}
+        for parameter in types.parameters(function):
+            try:
+                if parameter.kind is parameter.POSITIONAL_ONLY:
+                    raise SagaError("is positional-only; remove the / from the signature")
+                if parameter.name in bound:
+                    found[parameter.name] = self._bind(bound[parameter.name], hints.get(parameter.name, Any))
+                elif source := self._fill(hints.get(parameter.name), parameter):
+                    found[parameter.name] = source
+                if parameter.name in found and (fault := storable.misreading(hints.get(parameter.name, Any))):
+                    raise SagaError(fault)
+            except SagaError as error:
+                report(f"parameter {parameter.name!r} of {name} {error}")
+        return found
+
+    def _bind(self, given: object, want: Any) -> Source:
+        try:
+            source, have = self.find(given) if isinstance(given, Ref) else (self.template(given), None)
+        except SagaError as error:
+            raise SagaError(f"cannot be bound: {error}") from None
+        if "literal" in source:
+            try:
+                types.read(want, source["literal"])
+            except ValueError as error:
+                raise SagaError(f"is bound to {given!r}, which does not fit: {types.complaint(error)}") from None
+        elif have is not None and not types.converts(have, want):
+            raise SagaError(f"is {types.show(want)}, but {given!r} is {types.show(have)}; make them agree")
+        return source
+
+    def _fill(self, want: Any, parameter: inspect.Parameter) -> Source | None:
+        required = parameter.default is parameter.empty
+        bind = f"bind it with .using({parameter.name}=ref(...))"
+        if want is None:
+            if required:
+                raise SagaError(f"has no annotation, and parameters are filled by type; annotate it or {bind}")
+            return None
+        bare, may_be_none = types.split_optional(want)
+        if bare is Context:
+            return {"context": None}
+        if bare is Failure:
+            if not (self.has_failure or may_be_none):
+                raise SagaError("is a Failure, which only compensations and the paths of an attempt have")
+            return {"failure": list(self.failures)}
+        if self.own and types.fits(self.own.type, want):
+            return self.own.source
+        found = self.of_type(want)
+        if self.own and types.fits(self.own.type, types.optional(want)):
+            # It most likely means its own result. Another step's would have it undo the wrong thing.
+            found = [v for v in found if v.origin is None or v.source in self.action_takes]
+        if len(found) > 1:
+            raise SagaError(f"is ambiguous: {types.show(want)} comes from {_listed(found)}; {bind}")
+        if found:
+            return found[0].source
+        if uncertain := [v for v in self._visible if v.by_type and types.fits(v.type, types.optional(want))]:
+            why = "its result may be lost" if uncertain[-1] is self.own else "it may not have run"
+            raise SagaError(f"comes from {uncertain[-1]}, but {why}; annotate it {types.show(want)} | None")
+        if not required:
+            return None
+        have = ", ".join(dict.fromkeys(types.show(v.type) for v in self.values[-20:] if v.by_type))
+        raise SagaError(
+            f"needs {types.show(want)}, which nothing before it provides (there is: {have}); "
+            f"move the step after one that returns it, or {bind}"
+        )
+
+    def of_type(self, want: Any) -> list[Value]:
+        return [v for v in self.values if v.by_type and types.fits(v.type, want)]
+
+    def find(self, named: Ref) -> tuple[Source, Any]:
+        """The source and the type of a ref."""
+        if named._root is Context or named._root == "Context":
+            if len(named._path) != 1 or named._path[0] not in _CONTEXT_FIELDS:
+                raise SagaError(f"{named!r} must name one of {', '.join(_CONTEXT_FIELDS)}")
+            return {"context": named._path[0]}, _CONTEXT_FIELDS[str(named._path[0])]
+        value = self._root(named)
+        return follow(named, value.type, value.source)
+
+    def _root(self, named: Ref) -> Value:
+        root = named._root
+        for found in self._candidates(root):
+            if len(found) > 1:
+                raise SagaError(f"{named!r} is ambiguous: it may be {_listed(found)}; name one step")
+            if found:
+                return found[0]
+        if self.has_failure and (root is Failure or root == "Failure"):
+            return Value(Failure, {"failure": list(self.failures)}, "failure")
+        raise SagaError(f"{named!r} names nothing that comes before it; name the input's type or an earlier step")
+
+    def _candidates(self, root: object) -> Iterator[list[Value]]:
+        """What a ref may mean, from the likeliest reading to the least."""
+        if isinstance(root, str) or hasattr(root, "where"):
+            yield [v for v in self._visible if v.name == name_of(root)][-1:]
+            yield [v for v in self._visible if v.origin is root]
+        if isinstance(root, str):
+            found = [v for v in self._visible if types.show(types.split_optional(v.type)[0]) == root]
+        elif hasattr(root, "where") or not hasattr(root, "__or__"):
+            return
+        else:
+            found = [v for v in self._visible if types.fits(v.type, types.optional(root))]
+        yield [v for v in found if v.origin is None and v.name in ("input", "item")][-1:]
+        yield [v for v in found if v is self.own]
+        yield [v for v in found if v.by_type]
+
+    def template(self, given: object) -> Source:
+        """A source for a ref, a constant, or dicts and lists of them."""
+        if isinstance(given, Ref):
+            return self.find(given)[0]
+        if isinstance(given, Mapping) and _holds_ref(given):
+            return {"keys": list(map(str, given)), "values": list(map(self.template, given.values()))}
+        if isinstance(given, list | tuple) and _holds_ref(given):
+            return {"array": [self.template(value) for value in given]}
+        try:
+            text = refuse_masked(to_json(given, round_trip=True).decode(), given)
+        except PydanticSerializationError:
+            raise SagaError(f"{given!r} is neither a ref nor a constant that JSON can hold") from None
+        if "$states.input.claim.refs" in text:
+            raise SagaError("a ref cannot be formatted into a string or a model; use it as a whole value")
+        return {"literal": text}
+
+
+def follow(named: Ref, kind: Any, root: Source) -> tuple[Source, Any]:
+    """The source and the type of a ref, given those of its root."""
+    path, may_lack = [], False
+    for part in named._path:
+        kind, lacks = types.split_optional(kind)
+        may_lack |= lacks
+        try:
+            key, kind = types.member(kind, part)
+        except LookupError as error:
+            raise SagaError(f"{named!r}: {error}") from None
+        path.append(key)
+    source = {"path": path, "of": root} if path else root
+    return source, types.optional(kind) if may_lack else kind
+
+
+def _holds_ref(given: object) -> bool:
+    if isinstance(given, Mapping):
+        given = list(given.values())
+    return isinstance(given, Ref) or (isinstance(given, list | tuple) and any(map(_holds_ref, given)))
+
+
+def _listed(values: Sequence[Value]) -> str:
+    return " and ".join(map(str, values[:5]))
+
+
+def merge(paths: Sequence[Sequence[Value]], ended: Sequence[Value]) -> list[Value]:
+    """What is known after exactly one of several paths ran, given what each one adds.
+
+    A type that every path returns once is certain, whichever step it came from.
+    """
+    unreachable = [replace(value.maybe(), by_type=False) for value in ended]
+    if len(paths) == 1:
+        return [*paths[0], *unreachable]
+    either: list[Value] = []
+    merged: set[Value] = set()
+    for first in paths[0] if paths else ():
+        same = [[v for v in path if v.by_type and v.type == first.type] for path in paths]
+        if first.by_type and all(len(found) == 1 for found in same):
+            members = [found[0] for found in same]
+            name = " or ".join(v.name for v in members)
+            either.append(Value(first.type, {"first": [v.source for v in members]}, name, origin=name))
+            merged.update(members)
+    each = [replace(v.maybe(), by_type=v.by_type and v not in merged) for path in paths for v in path]
+    return [*each, *either, *unreachable]

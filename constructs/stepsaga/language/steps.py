@@ -1,0 +1,215 @@
+"""Description: steps, whether a participant's Python functions or what a team already has."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+
+from stepsaga.errors import Problem, SagaError
+from stepsaga.language.retry import Duration, Retry
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def caller() -> str:
+    """The file and line of the nearest caller outside this package."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("stepsaga.", "jsii.", "typing")):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename.removeprefix(os.getcwd() + os.sep)}:{frame.f_lineno}"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How one call is timed and repeated. None means the default for its place in the saga."""
+
+    retry: Retry | None = None
+    timeout: Duration | None = None
+
+
+class BaseStep:
+    """What every step has."""
+
+    def __init__(
+        self, name: str, policy: Policy, read_only: bool, no_undo: str | None, compensate_after: object
+    ) -> None:
+        self.name = name
+        self.policy = policy
+        self.read_only = read_only
+        self.no_undo = no_undo
+        self.compensate_after = compensate_after
+        self.bound: Mapping[str, object] = {}
+        self.where = caller()
+        self.origin: BaseStep = self
+
+    def using(self, *, name: str | None = None, compensate_after: object = None, **bound: object) -> Self:
+        """This step under another name, or with parameters bound to refs or constants.
+
+        `compensate_after` names earlier steps whose compensations must run before this step's.
+        """
+        step = copy.copy(self)
+        step.name = self.name if name is None else name
+        step.compensate_after = compensate_after or self.compensate_after
+        step.bound = {**self.bound, **bound}
+        step.where = caller()
+        return step
+
+    def __repr__(self) -> str:
+        return f"<step {self.name}>"
+
+
+class StepOptions(TypedDict, total=False):
+    name: str
+    retry: Retry
+    timeout: Duration
+    read_only: bool
+    no_undo: str
+    compensate_after: object
+    exactly_once: bool
+    callback: bool
+    reply: Any
+    reply_within: Duration
+
+
+@dataclass
+class Functions:
+    """A step's code. Every `using` of the step shares it, so a compensation may be attached later."""
+
+    action: Callable[..., Any]
+    compensation: Callable[..., Any] | None = None
+    compensation_policy: Policy = Policy()
+    probe: Callable[..., Any] | None = None
+
+
+class ParticipantStep(BaseStep, Generic[P, R]):
+    """A participant's function as a step. Calling it calls the plain function."""
+
+    def __init__(self, participant: Participant, action: Callable[P, R], options: StepOptions) -> None:
+        super().__init__(
+            options.get("name", action.__name__),
+            Policy(options.get("retry"), options.get("timeout")),
+            options.get("read_only", False),
+            options.get("no_undo"),
+            options.get("compensate_after"),
+        )
+        self.participant = participant
+        self.functions = Functions(action)
+        self.options = options
+        self.__doc__ = action.__doc__
+        self.__name__ = action.__name__
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self.functions.action(*args, **kwargs)
+        return result
+
+    @overload
+    def compensation(self, function: F, /) -> F: ...
+    @overload
+    def compensation(self, /, *, retry: Retry | None = None, timeout: Duration | None = None) -> Callable[[F], F]: ...
+    def compensation(
+        self, function: Any = None, /, *, retry: Retry | None = None, timeout: Duration | None = None
+    ) -> Any:
+        """Declare the function that undoes this step."""
+
+        def attach(function: F) -> F:
+            self._refuse_second("compensation", self.functions.compensation)
+            self.functions.compensation = function
+            self.functions.compensation_policy = Policy(retry, timeout)
+            return function
+
+        return attach if function is None else attach(function)
+
+    def probe(self, function: F, /) -> F:
+        """Declare the function that looks for the result, or returns None, before the action is repeated."""
+        self._refuse_second("probe", self.functions.probe)
+        self.functions.probe = function
+        return function
+
+    def _refuse_second(self, role: str, first: Callable[..., Any] | None) -> None:
+        if first is not None:
+            message = f"step {self.name!r} already has the {role} {first.__name__}; keep one of them"
+            raise SagaError(Problem(caller(), message))
+
+
+class Participant:
+    """A group of steps that is deployed as one Lambda function with one IAM role."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.where = caller()
+        self.steps: dict[str, ParticipantStep[..., Any]] = {}
+
+    @overload
+    def step(self, function: Callable[P, R], /, **options: Unpack[StepOptions]) -> ParticipantStep[P, R]: ...
+    @overload
+    def step(self, /, **options: Unpack[StepOptions]) -> Callable[[Callable[P, R]], ParticipantStep[P, R]]: ...
+    def step(self, function: Any = None, /, **options: Unpack[StepOptions]) -> Any:
+        """Make a function a step, named after it."""
+        if unknown := options.keys() - StepOptions.__optional_keys__:
+            known = ", ".join(inspect.get_annotations(StepOptions))
+            raise SagaError(Problem(caller(), f"a step has no option {min(unknown)!r}; it has {known}"))
+
+        def register(function: Callable[P, R]) -> ParticipantStep[P, R]:
+            if not hasattr(function, "__name__"):
+                raise SagaError(
+                    Problem(caller(), f"{function!r} is not a function; write a def, and name= to rename it")
+                )
+            step = ParticipantStep(self, function, options)
+            self.steps[step.name] = step
+            return step
+
+        return register if function is None else register(function)
+
+    def __repr__(self) -> str:
+        return f"Participant({self.name!r})"
+
+
+@dataclass(frozen=True)
+class External:
+    """Stands for a Lambda function or a CDK task that `bindings=` supplies, or `stubs=` in a local run."""
+
+    name: str
+
+
+class Step(BaseStep):
+    """A step whose action and compensation are existing Lambda functions or CDK tasks."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        action: object,
+        compensation: object = None,
+        returns: Any = Any,
+        payload: object = None,
+        compensation_payload: object = None,
+        rejects: Sequence[str] = (),
+        rejected_when: object = None,
+        failed_when: object = None,
+        idempotent: bool = False,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        compensation_retry: Retry | None = None,
+        compensation_timeout: Duration | None = None,
+        read_only: bool = False,
+        no_undo: str | None = None,
+        compensate_after: object = None,
+    ) -> None:
+        super().__init__(name, Policy(retry, timeout), read_only, no_undo, compensate_after)
+        self.action = action
+        self.compensation = compensation
+        self.compensation_policy = Policy(compensation_retry, compensation_timeout)
+        self.returns = returns
+        self.payload = payload
+        self.compensation_payload = compensation_payload
+        self.rejects = [rejects] if isinstance(rejects, str) else list(rejects)
+        self.rejected_when = rejected_when
+        self.failed_when = failed_when
+        self.idempotent = idempotent

@@ -1,0 +1,32 @@
+"""Description to model: the order in which a sequence is compensated."""
+
+from collections.abc import Callable, Sequence
+
+from stepsaga.language.plan import Node
+from stepsaga.language.refs import name_of
+
+
+def undo_order(described: Sequence[object], nodes: Sequence[Node], report: Callable[[object, str], None]) -> list[Node]:
+    """Reverse order, except that a step waits for the earlier steps named in its `compensate_after`."""
+    positions: dict[str, int] = {}
+    waits_for: list[set[int]] = []
+    for position, item in enumerate(described):
+        wanted = getattr(item, "compensate_after", None) or ()
+        names = [name_of(other) for other in (wanted if isinstance(wanted, list | tuple) else [wanted])]
+        for name in names:
+            if name not in positions:
+                report(item, f"compensate_after names {name!r}; name an earlier step of the same sequence")
+        waits_for.append({positions[name] for name in names if name in positions})
+        if hasattr(item, "name"):
+            positions[name_of(item)] = position
+
+    order: list[int] = []
+    held: list[int] = []
+    for position in reversed(range(len(nodes))):
+        held.append(position)
+        while (ready := next((p for p in held if not waits_for[p]), None)) is not None:
+            held.remove(ready)
+            order.append(ready)
+            for other in held:
+                waits_for[other].discard(ready)
+    return [nodes[position] for position in order]

@@ -1,0 +1,120 @@
+"""Local stack: a Lambda function of the templates, with its role, its environment and its code."""
+
+import importlib
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from stepsaga.errors import SagaError
+from stepsaga.local.offline import halt
+from stepsaga.local.stack import imports
+from stepsaga.local.stack.template import Resource
+from stepsaga.protocol.names import MODULES, PARTICIPANT
+from stepsaga.runtime.code import Code
+
+
+@dataclass(frozen=True)
+class LambdaContext:
+    function_name: str
+    invoked_function_arn: str
+    aws_request_id: str
+    memory_limit_in_mb: int
+    get_remaining_time_in_millis: Callable[[], int]
+    function_version: str = "$LATEST"
+    log_group_name: str = "local"
+    log_stream_name: str = "local"
+
+
+class LambdaFunction:
+    """`assets` gives the folder of each asset by its S3 key."""
+
+    def __init__(self, resource: Resource, assets: dict[str, Path]) -> None:
+        self.name, self.arn = resource.name, resource.arn
+        self.stack = resource.template
+        self.role: str = resource.get("Role")
+        self.timeout: int = resource.get("Timeout", 3)
+        self.memory: int = resource.get("MemorySize", 128)
+        given = resource.get("Environment", {}).get("Variables", {})
+        self.variables = {name: str(value) for name, value in given.items()}
+        self.settings = {name: value for name, value in self.variables.items() if name not in (MODULES, PARTICIPANT)}
+        self.environment = self.variables | {
+            "AWS_LAMBDA_FUNCTION_NAME": self.name,
+            "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
+            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(self.memory),
+        }
+        self.modules: imports.Modules | None = None
+        """Its own copies, which must be in place while it runs."""
+        self._module, _, self._entry = resource.get("Handler", "").replace("/", ".").rpartition(".")
+        code = resource.get("Code")
+        self._folder = assets.get(code.get("S3Key"))
+        self._inline = code.get("ZipFile") if self._module == "index" else None
+        # A Bundle's wheels are built for Lambda, and a skipped one holds nothing. Its sources can be imported here.
+        self._bundled = (self._folder / "stepsaga").is_dir() if self._folder else "ZipFile" in code and not self._inline
+        self.is_local = resource.get("Runtime", "").startswith("python") and bool(
+            self._bundled or self._inline or self._folder
+        )
+        """Whether its code can be run here."""
+
+    def _isolate(self, modules: imports.Modules) -> None:
+        """Called while the function is in force, and whoever ends that takes the modules out again."""
+        self.modules = modules
+        modules.__enter__()
+
+    @cached_property
+    def code(self) -> Code | None:
+        """Of a participant or the control function. None if the modules that are imported already will do."""
+        modules = self.variables.get(MODULES, "").split()
+        if not (names := imports.reading(self.settings, modules)):
+            return None
+        if not self.modules:
+            self._isolate(imports.Modules(names))
+        with self._loading("give the function the variables that its modules read"):
+            return Code.imported(self.variables.get(PARTICIPANT), modules)
+
+    @cached_property
+    def handler(self) -> Callable[[Any, LambdaContext], Any]:
+        with self._loading("install what it imports, set the variables that it reads, or give its step a stub"):
+            found: Callable[[Any, LambdaContext], Any] = getattr(self._import(), self._entry)
+            return found
+
+    @contextmanager
+    def _loading(self, advice: str) -> Iterator[None]:
+        """Code that cannot start is no failed step, and no retry or compensation should hide it."""
+        try:
+            yield
+        except Exception as error:
+            halt(SagaError(f"the code of the function {self.name} cannot be loaded ({error!r}); {advice}"))
+
+    def _import(self) -> ModuleType:
+        if self._inline:
+            module = ModuleType(self._module)
+            exec(compile(self._inline, f"<{self.name}>", "exec", dont_inherit=True), vars(module))
+            return module
+        if self._module.startswith("stepsaga."):
+            with imports.Modules([self._module]):
+                return importlib.import_module(self._module)
+        if self.modules is None and self._folder and not self._bundled:
+            self._isolate(imports.Modules(imports.modules_in(self._folder), self._folder))
+        elif self.modules is None and self._module in sys.modules:
+            self._isolate(imports.Modules(imports.reading(self.settings, [self._module])))
+        return importlib.import_module(self._module)
+
+    def invoke(self, event: Any, request: str, seconds_left: Callable[[], float]) -> Any:
+        context = LambdaContext(self.name, self.arn, request, self.memory, lambda: round(seconds_left() * 1000))
+        # Lambda's runtime writes a Decimal as a number, and refuses other types that JSON lacks.
+        return json.loads(json.dumps(self.handler(event, context), default=float))
+
+
+def assets_in(assembly: Path) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for manifest in assembly.glob("*.assets.json"):
+        for asset in json.loads(manifest.read_bytes()).get("files", {}).values():
+            if (folder := assembly / asset["source"].get("path", "")).is_dir():
+                found |= {destination["objectKey"]: folder for destination in asset["destinations"].values()}
+    return found

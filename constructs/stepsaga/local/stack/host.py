@@ -1,0 +1,140 @@
+"""Local stack: the world as one role sees it.
+
+Before the world does anything for us, the real AwsBackend and DynamoStore do it too, on clients that check each
+request and send none. So what is checked is what the deployed code would send, and the journal can stay in memory.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from stepsaga.journal.aws import AwsBackend, AwsHost
+from stepsaga.protocol.store import EffectRefused, Entry, Item, Store, Window, Write
+from stepsaga.protocol.wire import Deployment
+
+if TYPE_CHECKING:
+    from stepsaga.local.stack.stack import LocalStack
+
+Check = Callable[[str, str, dict[str, Any]], None]
+
+
+@cache
+def _operation(method: str) -> str:
+    return method.title().replace("_", "")
+
+
+class _DryClient:
+    def __init__(self, service: str, check: Check, reply: Callable[[], dict[str, Any]]) -> None:
+        self._service = service
+        self._check = check
+        self._reply = reply
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        def call(**request: Any) -> Any:
+            self._check(self._service, _operation(method), request)
+            return self._reply()
+
+        setattr(self, method, call)
+        return call
+
+
+def dry_backend(machine: str, definition: dict[str, Any], check: Check) -> AwsBackend:
+    """Its clients answer as for a machine with one version, and an empty table and bucket."""
+    found = {
+        "definition": json.dumps(definition),
+        "stateMachineVersions": [{"stateMachineVersionArn": f"{machine}:1"}],
+        "status": "RUNNING",
+        "Responses": {},
+        "Items": [],
+    }
+    backend = AwsBackend(machine)
+    backend.client = cache(lambda service, *_: _DryClient(service, check, lambda: {**found, "Body": io.BytesIO()}))
+    return backend
+
+
+class _CheckedStore:
+    def __init__(self, dry: Store, store: Store) -> None:
+        self._dry = dry
+        self._store = store
+
+    def read(self, keys: Sequence[tuple[str, str]]) -> list[Item | None]:
+        self._dry.read(keys)
+        return self._store.read(keys)
+
+    def query(self, partition: str, prefix: str) -> dict[str, Item]:
+        self._dry.query(partition, prefix)
+        return self._store.query(partition, prefix)
+
+    def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
+        with suppress(EffectRefused):  # The real write refuses it too, once our own conditions have had their turn.
+            self._dry.write(partition, writes, effects)
+        self._store.write(partition, writes, effects)
+
+    def listed(self, window: Window) -> list[Entry]:
+        self._dry.listed(window)
+        return self._store.listed(window)
+
+    def put_blob(self, key: str, text: str) -> None:
+        self._dry.put_blob(key, text)
+        self._store.put_blob(key, text)
+
+    def get_blob(self, key: str) -> str:
+        self._dry.get_blob(key)
+        return self._store.get_blob(key)
+
+
+class RoleHost:
+    """A Host and a Backend. A function that the machine calls is told where the journal is; others must ask."""
+
+    def __init__(self, stack: LocalStack, role: str | None, told: bool) -> None:
+        self._stack = stack
+        self._role = role
+        self._world = world = stack.world
+        self._backend = stack.blueprint.dry_backend(role)
+        at = world.deployment.at
+        self._dry = AwsHost(self._backend.client, at.table, at.bucket) if told else self._backend
+        self.now, self.token, self.log, self.sleep = world.now, world.token, world.log, world.sleep
+
+    @property
+    def store(self) -> Store:
+        return _CheckedStore(self._dry.store, self._world.store)
+
+    @property
+    def deployment(self) -> Deployment:
+        _ = self._backend.deployment
+        return self._world.deployment
+
+    def send_letter(self, queue: str, body: str) -> None:
+        self._dry.send_letter(queue, body)
+        self._world.send_letter(queue, body)
+        self._stack.as_role(None, partial(AwsHost(self._stack.client, "", "").send_letter, queue, body))
+
+    def read_object(self, bucket: str, key: str) -> bytes:
+        return self._stack.as_role(self._role, partial(self._world.read_object, bucket, key))
+
+    def locate(self, definition: str | None) -> str | None:
+        arn = self._backend.locate(definition and self._stack.blueprint.values["Definition"])
+        release = self._world.locate(definition)
+        return release and f"{arn} {release}"
+
+    def start(self, target: str, name: str, input: dict[str, Any]) -> None:
+        arn, _, release = target.partition(" ")
+        self._backend.start(arn, name, input)
+        self._world.start(release, name, input)
+
+    def start_express(self, name: str, input: dict[str, Any], *, wait: bool) -> None:
+        self._backend.start_express(name, input, wait=wait)
+        self._world.start_express(name, input, wait=wait)
+
+    def execution_status(self, name: str) -> str | None:
+        self._backend.execution_status(name)
+        return self._world.execution_status(name)
+
+    def wake(self, task_token: str) -> None:
+        self._backend.wake(task_token)
+        self._world.wake(task_token)

@@ -1,0 +1,288 @@
+"""Local stack: one runner's resources, and who is acting on them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+from unittest.mock import patch
+
+import greenlet
+
+from stepsaga.client import SagaClient
+from stepsaga.compiler import Function, Site
+from stepsaga.errors import SagaError
+from stepsaga.journal import aws
+from stepsaga.journal.dynamodb import DynamoStore
+from stepsaga.local.release import Release
+from stepsaga.local.stack.blueprint import Blueprint
+from stepsaga.local.stack.cloud import Cloud, Variables, set_variables
+from stepsaga.local.stack.delivery import Delivery
+from stepsaga.local.stack.demands import Demand
+from stepsaga.local.stack.functions import LambdaFunction
+from stepsaga.local.stack.host import RoleHost
+from stepsaga.local.stack.policy import Grant
+from stepsaga.local.stack.resources import owner_of
+from stepsaga.local.stubs import Stub
+from stepsaga.local.world import World
+from stepsaga.protocol.store import Item, Write
+from stepsaga.runtime.code import Code
+
+T = TypeVar("T")
+
+_AwsBackend = aws.AwsBackend
+_CREATIONS = ("CreateTable", "CreateQueue", "CreateBucket")
+
+
+class _Actor(NamedTuple):
+    role: str | None = None
+    function: LambdaFunction | None = None
+
+
+_TEST = _Actor()
+"""Code outside any function, which may do anything."""
+
+
+class LocalStack:
+    def __init__(self, world: World, blueprint: Blueprint, on_dynamodb: bool) -> None:
+        self.world = world
+        self.blueprint = blueprint
+        self.delivery = Delivery(self)
+        self._blueprints: dict[str, Blueprint] = {}
+        self._created: set[str] = set()
+        self._hosts: dict[tuple[str | None, bool], RoleHost] = {}
+        self._actors: dict[greenlet.greenlet, _Actor] = {}
+        self._actor = _TEST
+        self._undo_variables: Variables = {}
+        self._requests = 0
+        self._cloud = Cloud(blueprint.place, blueprint.variables, self._before, self.delivery.on_request, self._patches)
+        self.client = self._cloud.client
+        """A boto3 client of a service."""
+        self._cloud.activate()
+        self.table = _OnDynamoDb(self)
+        if on_dynamodb:
+            world.store = self.table
+
+    def deploy(self, blueprint: Blueprint, release: Release) -> None:
+        if (blueprint.arn, blueprint.table) != (self.blueprint.arn, self.blueprint.table):
+            raise SagaError("that machine is not a later version of this one: keep the stack's and the machine's ids")
+        if blueprint is not self.blueprint:
+            self._cloud.replace_variables(blueprint.variables)
+        self.blueprint = self._blueprints[release.name] = blueprint
+        self._hosts.clear()
+
+    def close(self) -> None:
+        self._cloud.close()
+
+    # For tests.
+
+    def resolve(self, value: Any, scope: Any = None) -> Any:
+        """What a value with CDK tokens, such as `queue.queue_url`, is here. `scope` names another stack."""
+        return self.blueprint.resolve(value, scope or self.blueprint.machine)
+
+    def client_as(self, grantee: Any) -> SagaClient:
+        """The runner's client, allowed only what a role, a user or a function's role is."""
+        principal = grantee.grant_principal
+        arn = getattr(principal, "role_arn", None) or getattr(principal, "user_arn", None)
+        if arn is None or (role := self.resolve(arn, principal)) not in self.blueprint.roles:
+            raise SagaError(f"client_as takes a role, a user or a function that the app defines, not {grantee!r}")
+        client = SagaClient(self.host(role), saga=self.world.client.saga)
+        # Inside the guard a refusal passes by the client's own `except` clauses, which would rename it.
+        for verb in (name for name in vars(SagaClient) if not name.startswith("_")):
+            setattr(client, verb, self.world.guard()(getattr(client, verb)))
+        return client
+
+    def invoke(self, function: Any, event: Any) -> Any:
+        """Call one of the app's Python functions with its environment and its role, and return its answer."""
+        found = self.blueprint.function(self.resolve(function.function_arn, function))
+        if found is None or not found.is_local:
+            raise SagaError(f"{function.node.path} has no Python code that is inline, a local folder or a Bundle")
+        with self.world.guard():
+            return self.call(found, event)
+
+    def unused_grants(self) -> dict[str, list[Grant]]:
+        """By role, the actions that no local run of this machine has needed so far."""
+        return {role.name: unused for role in self.blueprint.roles.values() if (unused := role.unused())}
+
+    # Who is acting.
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """Calls take turns on greenlets, and the environment belongs to the process, so it changes with them."""
+        self._cloud.activate()
+        before = greenlet.settrace(self._on_switch)
+        try:
+            yield
+        finally:
+            greenlet.settrace(before)
+
+    def _on_switch(self, event: str, pair: tuple[greenlet.greenlet, greenlet.greenlet]) -> None:
+        self._become(self._actors.get(pair[1], _TEST))
+
+    def _become(self, actor: _Actor) -> None:
+        leaving, coming = self._actor.function, actor.function
+        self._actor = actor
+        if leaving is coming:
+            return
+        if leaving:
+            set_variables(self._undo_variables)
+            if leaving.modules:
+                leaving.modules.__exit__()
+        if coming:
+            self._undo_variables = set_variables(dict.fromkeys(self.blueprint.variables) | coming.environment)
+            if coming.modules:
+                coming.modules.__enter__()
+
+    @contextmanager
+    def _acting(self, actor: _Actor) -> Iterator[None]:
+        current = greenlet.getcurrent()
+        outer, self._actors[current] = self._actor, actor
+        self._become(actor)
+        try:
+            yield
+        finally:
+            self._actors[current] = outer
+            if outer is _TEST:
+                del self._actors[current]
+            self._become(outer)
+
+    def as_role(self, role: str | None, work: Callable[[], T]) -> T:
+        self._cloud.activate()
+        with self._acting(self._actor._replace(role=role)):
+            return work()
+
+    def host(self, role: str | None, told: bool = False) -> RoleHost:
+        if (role, told) not in self._hosts:
+            self._hosts[role, told] = RoleHost(self, role, told)
+        return self._hosts[role, told]
+
+    def call(self, function: LambdaFunction, event: Any) -> Any:
+        self._requests += 1
+        clock = self.world.clock
+        ends = clock.now + function.timeout
+        with self._acting(_Actor(function.role, function)):
+            return function.invoke(event, f"local-{self._requests}", lambda: ends - clock.now)
+
+    # What the world asks for.
+
+    @contextmanager
+    def serving(self, release: Release, own: Function) -> Iterator[tuple[RoleHost, Code | None]]:
+        """An invocation of a participant or the control function, by the state machine."""
+        blueprint = self._blueprints[release.name]
+        function = blueprint.own[own.placeholder]
+        self.blueprint.require(self.blueprint.role, Demand("lambda:InvokeFunction", blueprint.values[own.placeholder]))
+        with self._acting(_Actor(function.role, function)):
+            yield self.host(function.role, told=True), function.code
+
+    def on_launch(self) -> None:
+        blueprint = self.blueprint
+        if blueprint.is_distributed:
+            child = blueprint.arn.replace(":stateMachine:", ":execution:") + "/items:1"
+            blueprint.require(blueprint.role, Demand("states:StartExecution", blueprint.arn))
+            for action in ("states:DescribeExecution", "states:StopExecution"):
+                blueprint.require(blueprint.role, Demand(action, child))
+
+    def authorize(self, site: Site, release: Release, arguments: Any) -> None:
+        """An external call needs its grant whether or not a stub stands in for it."""
+        task, state = self._blueprints[release.name].tasks[site]
+        role = self._role_of(state)
+        if task.service:
+            self.blueprint.check(role, task.service, task.operation, task.request(self.client(task.service), arguments))
+        elif task.operation:
+            self.blueprint.require(role, Demand(task.operation, None))
+
+    def _role_of(self, state: dict[str, Any]) -> str:
+        role: str = state.get("Credentials", {}).get("RoleArn", "")
+        if role.startswith("arn:"):
+            self.blueprint.require(self.blueprint.role, Demand("sts:AssumeRole", role))
+        return role or self.blueprint.role
+
+    def target(self, site: Site, release: Release) -> Stub | None:
+        """The real thing behind an external call, if it can be had here."""
+        blueprint = self._blueprints[release.name]
+        task, state = blueprint.tasks[site]
+        if task.errors:
+            return partial(task.carry_out, self.client(task.service))
+        arguments = state.get("Arguments", {})
+        if state["Resource"].endswith(":lambda:invoke") and isinstance(arguments, dict):
+            function = blueprint.function(arguments["FunctionName"])
+            if function and function.is_local:
+                if release.compiled.externals[site.call].is_task:
+                    return lambda given: self.call(function, given.get("Payload", {}))
+                return partial(self.call, function)
+        return None
+
+    # What moto asks for.
+
+    def _before(self, service: str, operation: str, request: dict[str, Any]) -> None:
+        demands = list(self.blueprint.demands.of(service, operation, request))
+        for demand in demands:
+            self.blueprint.require(self._actor.role, demand)
+        steps = self.blueprint.resources.steps
+        named = {owner_of(demand.resource) if demand.resource else None for demand in demands}
+        if operation in _CREATIONS:  # The caller has its own idea of something that the app imports.
+            self._created.update(filter(None, named))
+        elif None in named:  # A listing, or a request that we cannot read.
+            named |= {arn for arn in steps if steps[arn] and steps[arn][0].service == service}
+        for arn in filter(None, named):
+            self._create(arn)
+
+    def _create(self, arn: str) -> None:
+        resources = self.blueprint.resources
+        if arn in self._created or arn not in resources.steps:
+            return
+        self._created.add(arn)
+        for needed in resources.needs.get(arn, ()):
+            self._create(needed)
+        for step in resources.steps[arn]:
+            self._cloud.create(*step)
+
+    @contextmanager
+    def _patches(self) -> Iterator[None]:
+        _in_force[:] = [self]
+        with patch.object(aws, "AwsBackend", _backend_for):
+            yield
+        _in_force.clear()
+
+
+_in_force: list[LocalStack] = []
+
+
+def _backend_for(machine: str, session: Any = None) -> Any:
+    """In place of AwsBackend, so that `SagaClient(arn)` in a trigger or in a user's function finds the local runs."""
+    if _in_force and _AwsBackend(machine).machine == _in_force[0].blueprint.arn:
+        return _LocalBackend(machine)
+    return _AwsBackend(machine, session)
+
+
+class _LocalBackend:
+    """A module may keep it for longer than a runner lives, so it looks for the one in force at each use."""
+
+    def __init__(self, machine: str) -> None:
+        self.machine = machine
+
+    def __getattr__(self, name: str) -> Any:
+        if not _in_force:
+            raise SagaError("this SagaClient was made in a local run, and no LocalRunner is open any more")
+        return getattr(_in_force[0].host(_in_force[0]._actor.role), name)
+
+
+class _OnDynamoDb:
+    """The journal on moto's progress table. The memory store follows each write, since it stands for the stream."""
+
+    def __init__(self, stack: LocalStack) -> None:
+        self._stack = stack
+        self._store = DynamoStore(stack.client, stack.blueprint.values["Table"], stack.blueprint.values["Bucket"])
+
+    def __getattr__(self, name: str) -> Any:
+        # Whoever acts was checked by their RoleHost, and may not be the function that is in force.
+        return lambda *given, **named: self._stack.as_role(None, partial(getattr(self._store, name), *given, **named))
+
+    def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
+        self._stack.as_role(None, partial(self._store.write, partition, writes, effects))
+        self._stack.world.memory.write(partition, writes)
+
+    def forget(self, partition: str) -> None:
+        table, client = self._stack.blueprint.values["Table"], self._stack.client("dynamodb")
+        for name in self._stack.world.memory.partitions.get(partition, ()):
+            key = {"pk": {"S": partition}, "sk": {"S": name}}
+            self._stack.as_role(None, partial(client.delete_item, TableName=table, Key=key))

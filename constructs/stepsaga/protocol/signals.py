@@ -1,0 +1,97 @@
+"""Journal: the errors by which a handler steers its execution.
+
+Step Functions matches an error by its exact name, which for Python is the class's name, so these are public.
+"""
+
+from stepsaga.protocol.failure import Failure
+from stepsaga.serialization.types import complaint
+
+_LONGEST_CAUSE = 1_000
+
+
+class Signal(Exception):
+    """Lambda logs the message, and a failure's cause may quote business data. The message only names the error."""
+
+    def __init_subclass__(cls) -> None:
+        cls.__name__ = f"Saga.{cls.__name__}"
+
+    def __init__(self, why: str | Failure = "") -> None:
+        super().__init__(why.error if isinstance(why, Failure) else why)
+
+
+class Rejected(Signal):
+    """The action said no and changed nothing."""
+
+
+class Retrying(Signal):
+    """This attempt failed, and there are more."""
+
+
+class Failed(Signal):
+    """The call failed, and is not tried again."""
+
+
+class Busy(Signal):
+    """Another attempt holds the lease."""
+
+
+class Locked(Signal):
+    """Another run holds the lock."""
+
+
+class Unavailable(Signal):
+    """The journal could not be reached."""
+
+
+class GoingBack(Signal):
+    """The run, or the enclosing attempt, is being undone."""
+
+
+class Restart(Signal):
+    """A later step is still owed, so the chain starts again from its top."""
+
+
+class Halted(Signal):
+    """The run can go neither forward nor back."""
+
+
+class Done(Signal):
+    """The journal already has what the next state would find out."""
+
+
+class Unsettled(Signal):
+    """The external call before this state did not succeed."""
+
+
+class Superseded(Signal):
+    """The run is not this execution's to drive."""
+
+
+class InvalidInput(Signal):
+    """No run was begun."""
+
+
+class KeyConflict(Signal):
+    """The business key belongs to a run with other input."""
+
+
+FAILURES = (Rejected, Retrying, Failed)
+"""Those that tell of a failure which the journal holds."""
+
+COMPENSATED = "Saga.Compensated"
+STUCK = "Saga.Stuck"
+BRANCH_FAILED = "Saga.BranchFailed"
+CANCELLED = "Saga.Cancelled"
+STOPPED = "Saga.Stopped"
+DEADLINE_EXCEEDED = "Saga.DeadlineExceeded"
+NO_PROGRESS = "Saga.NoProgress"
+
+
+def clipped(text: str) -> str:
+    """Short enough for an item, and valid Unicode, which text from a file name or a socket need not be."""
+    return text[:_LONGEST_CAUSE].encode(errors="replace").decode()
+
+
+def failure_of(error: BaseException, step: str | None = None, index: tuple[int, ...] = ()) -> Failure:
+    kinds = tuple(kind.__name__ for kind in type(error).__mro__[1:] if issubclass(kind, Exception))
+    return Failure(step=step, error=type(error).__name__, cause=clipped(complaint(error)), index=index, kinds=kinds)

@@ -1,0 +1,65 @@
+"""Runtime: storing the items of a `for_each`, and listing those that are left to do."""
+
+from pydantic_core import from_json, to_json
+
+from stepsaga.errors import TooManyItems
+from stepsaga.journal.values import CHUNK, NULL, chunk_name
+from stepsaga.language.context import S3Items
+from stepsaga.protocol.records import Mark, mark_name, positions
+from stepsaga.protocol.wire import Shape
+from stepsaga.runtime.flow import remember
+from stepsaga.runtime.invocation import Invocation
+
+# Of an execution's 25,000 history events. The rest is for other states and for retries.
+_LOOP_EVENTS = 22_000
+
+
+def plan(call: Invocation) -> None:
+    """Store a loop's items, and list those that are not finished."""
+    loop, journal, word = call.call.loop, call.journal, call.call.name
+    assert loop is not None
+    depth = len(positions(call.index))
+    shares = call.carry.get("shares", [_LOOP_EVENTS])[: depth + 1]
+    share = shares[-1] // loop.among
+
+    def store_items() -> str:
+        text = call.values.text(call.call.source or {})
+        if (shape := loop.s3_items) and text != NULL:
+            located = S3Items[object].model_validate_json(text)
+            text = remember(call, mark_name(word, call.index, "file"), lambda: _read_items(call, located, shape))
+        items = from_json(text) or []
+        if not isinstance(items, list):
+            raise ValueError("for_each needs a list")
+        if len(items) > (most := loop.most or max(share // loop.events, 1)):
+            advice = "split the work into several runs" if loop.most else "pass distributed=True to the outer for_each"
+            raise TooManyItems(f"there are {len(items):,} items, and at most {most:,} fit; {advice}")
+        for chunk, start in enumerate(range(0, len(items), CHUNK)):
+            name = chunk_name(word, call.index, chunk)
+            value = journal.stow(to_json(items[start : start + CHUNK]).decode())
+            journal.decide(name, Mark(value=value))
+            if len(items) <= CHUNK:
+                call.values.carry(name, value)
+        return str(len(items))
+
+    count = int(remember(call, mark_name(word, call.index), store_items))
+    # Replaying finished items would spend the history again, and a recovery might never get further.
+    prefix = loop.last + call.index
+    found = journal.environment.store.query(journal.partition, prefix)
+    finished = {name for name, item in found.items() if item.get("status", "done") == "done"}
+    call.extras["items"] = [n for n in range(count) if f"{prefix}{n}#" not in finished]
+    call.carry["shares"] = [*shares, _LOOP_EVENTS if loop.most else share // max(count, 1) - loop.events]
+
+
+def _read_items(call: Invocation, located: S3Items[object], shape: Shape) -> str:
+    text = call.host.read_object(located.bucket, located.key).decode("utf-8-sig")
+    lines = located.format == "jsonl"
+    items = [line for line in text.split("\n") if line.strip()] if lines else from_json(text)
+    if not isinstance(items, list):
+        raise ValueError(f"s3://{located.bucket}/{located.key} must hold a JSON array, or have format='jsonl'")
+    valid = []
+    for number, item in enumerate(items, 1):
+        try:
+            valid.append(call.conform(shape, item if lines else to_json(item).decode()))
+        except ValueError as error:
+            raise ValueError(f"item {number} of s3://{located.bucket}/{located.key}: {error}") from None
+    return f"[{','.join(valid)}]"

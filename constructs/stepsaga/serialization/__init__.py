@@ -1,0 +1,1 @@
+"""Turning users' values into JSON text and back, without changing them."""
