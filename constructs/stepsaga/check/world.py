@@ -51,6 +51,7 @@ class Undisturbed(NamedTuple):
     store: Store
     now: Any
     token: Any
+    salt: Any
 
 
 class SweptWorld(World):
@@ -85,11 +86,15 @@ class SweptWorld(World):
         """`limit` is how many tasks the run may take before it counts as endless."""
         self.evidence, self.subject, self.key = evidence, evidence.subject, key
         self.stage = Stage(faults, self.clock, explores, self._is_crowded)
-        self.undisturbed = Undisturbed(self.store, self.now, self.token)
+        self.undisturbed = Undisturbed(self.store, self.now, self.token, self.salt)
         partition = partition_of(self.subject.saga.name, key)
         self.store = self._disturbed = DisturbedStore(self.store, partition, self.stage, evidence)
         self._limit = limit
         self._redeploy = redeploy
+
+    def salt(self, input_digest: str) -> str:
+        # What `observe` returns may hold idempotency keys, so every scenario must have the same ones.
+        return "check"
 
     def look_at(self, key: str) -> LocalRun:
         """Once time has run out, which ends an outage too."""

@@ -52,8 +52,8 @@ timeout_option = click.option("--timeout", type=Span(), help="Stop waiting after
 wait_options = together(click.option("--wait", is_flag=True, help="Wait until the run has ended."), timeout_option)
 code_option = click.option(
     "--code",
-    type=click.Choice(["pinned", "latest"]),
+    type=click.Choice(["pinned", "latest", "previous"]),
     default="pinned",
     show_default=True,
-    help="Go on with the code that the run started with, or with the latest deploy.",
+    help="Go on with the run's own code, move it to the latest deploy, or take its last move back.",
 )

@@ -13,7 +13,7 @@ from stepsaga.errors import Refused
 from stepsaga.pictures import plain
 from stepsaga.protocol.store import Unavailable
 
-Code = Literal["pinned", "latest"]
+Code = Literal["pinned", "latest", "previous"]
 
 
 class Resumed(NamedTuple):

@@ -159,7 +159,7 @@ class SagaClient:
             recover(self.backend, journal, header)
         return self._run(journal)
 
-    def resume(self, key: object, code: Literal["pinned", "latest"] = "pinned") -> Run:
+    def resume(self, key: object, code: Literal["pinned", "latest", "previous"] = "pinned") -> Run:
         """Give a stuck run new attempts, on its own version or the latest. One that is under way is left alone."""
         if code not in ("pinned", "latest"):
             raise SagaError(f"code={code!r} must be 'pinned' or 'latest'")

@@ -56,6 +56,9 @@ class AwsHost:
     def token(self) -> str:
         return secrets.token_urlsafe(16)
 
+    def salt(self, input_digest: str) -> str:
+        return secrets.token_urlsafe(12)
+
     def send_letter(self, queue: str, body: str) -> None:
         with transient_as_unavailable():
             self.client("sqs").send_message(QueueUrl=queue, MessageBody=body)
@@ -88,6 +91,7 @@ class AwsBackend(AwsHost):
         self.machine = unqualified(machine)
         self.client = clients(session)
         self._versions: dict[str, str] = {}
+        self._described: dict[str, Deployment] = {}
 
     def _states(self, operation: str, **request: Any) -> Any:
         with transient_as_unavailable():
@@ -98,7 +102,9 @@ class AwsBackend(AwsHost):
         definition = json.loads(self._states("describe_state_machine", stateMachineArn=arn)["definition"])
         if DESCRIBING_STATE not in definition["States"]:
             raise SagaError(f"{arn} was not deployed by stepsaga")
-        return deployment_of(definition)
+        deployment = deployment_of(definition)
+        self._described[deployment.at.definition] = deployment
+        return deployment
 
     @cached_property
     def deployment(self) -> Deployment:
@@ -118,6 +124,13 @@ class AwsBackend(AwsHost):
             if not found.get("nextToken"):
                 return arns
             page = {"nextToken": found["nextToken"]}
+
+    def version(self, definition: str | None) -> Deployment | None:
+        if definition is None:
+            return self.describe(self.machine)
+        if definition != self.deployment.at.definition and definition not in self._described:
+            self.locate(definition)
+        return self._described.get(definition)
 
     def locate(self, definition: str | None) -> str | None:
         if definition is None:

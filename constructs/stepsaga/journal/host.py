@@ -22,6 +22,9 @@ class Backend(Host, Protocol):
     @property
     def deployment(self) -> Deployment: ...
 
+    def version(self, definition: str | None) -> Deployment | None:
+        """Describe a pinned definition, or for None the one that is the latest right now. None if it is gone."""
+
     def locate(self, definition: str | None) -> str | None:
         """What to start in order to run a pinned definition, or the latest for None. None if it is gone."""
 

@@ -28,6 +28,9 @@ class Environment(Protocol):
     def token(self) -> str:
         """Text that is unique and cannot be guessed."""
 
+    def salt(self, input_digest: str) -> str:
+        """Return what makes a new run's idempotency keys its own. It is random on AWS, and repeatable in local runs."""
+
 
 class Journal:
     """Holds the header as it was last seen. That may be stale: every write that relies on it checks it."""
@@ -78,14 +81,19 @@ class Journal:
         return self.assume(Header.parse(item))
 
     def read(self, kind: type[S], *names: str) -> list[S | None]:
-        items = self.environment.store.read([(self.partition, name) for name in names])
-        return [kind.parse(item) if item else None for item in items]
+        return [kind.parse(item) if item else None for item in self.read_items(*names)]
+
+    def read_items(self, *names: str) -> list[Item | None]:
+        return self.environment.store.read([(self.partition, name) for name in names])
+
+    def query_items(self, prefix: str) -> dict[str, Item]:
+        return self.environment.store.query(self.partition, prefix)
 
     def record(self, step: str, index: str) -> Record | None:
         return self.read(Record, record_name(step, index))[0]
 
     def query(self, kind: type[S], prefix: str) -> dict[str, S]:
-        return {name: kind.parse(item) for name, item in self.environment.store.query(self.partition, prefix).items()}
+        return {name: kind.parse(item) for name, item in self.query_items(prefix).items()}
 
     def records(self, steps: Iterable[str] | None = None, index: str = "") -> list[Record]:
         """Every record of the run, or those of some steps within one item."""

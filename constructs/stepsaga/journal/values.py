@@ -115,6 +115,8 @@ class Values:
                 return self._failure(attempts, index)
             case {"context": field}:
                 return to_json(getattr(self.context, field)).decode()
+            case {"key_for": purpose}:
+                return to_json(self.context.key_for(purpose)).decode()
             case {"reply": _}:
                 return self.reply
         raise ValueError(f"unknown source {source}")
@@ -146,7 +148,7 @@ class Values:
 
     def _stored(self, name: str) -> str:
         if name not in self._known:
-            self._learn(name, self._journal.environment.store.read([(self._journal.partition, name)])[0])
+            self._learn(name, self._journal.read_items(name)[0])
         return self._journal.fetch(self._known[name])
 
     def _learn(self, name: str, item: dict[str, Any] | None) -> None:
@@ -158,8 +160,7 @@ class Values:
         if count == NULL:
             return NULL
         if "result" in each:
-            store, prefix = self._journal.environment.store, record_name(each["result"], index)
-            for name, item in store.query(self._journal.partition, prefix).items():
+            for name, item in self._journal.query_items(record_name(each["result"], index)).items():
                 self._learn(name, item)
         return "[" + ",".join(self.text(each, f"{index}{n}#") for n in range(int(count))) + "]"
 

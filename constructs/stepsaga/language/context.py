@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_json
 
 from stepsaga.errors import ConditionFailed, SagaError
+from stepsaga.protocol.keys import derived_key
 from stepsaga.serialization.secrets import refuse_masked
 
 T = TypeVar("T")
@@ -31,6 +32,8 @@ class S3Items(BaseModel, Generic[T]):
 class Effect(NamedTuple):
     action: dict[str, Any]
     otherwise: Exception
+    is_default: bool = False
+    """Whether the user gave no `otherwise`."""
 
 
 class Event(NamedTuple):
@@ -56,17 +59,30 @@ class Context:
     events: list[Event] = field(default_factory=list, repr=False)
     has_outbox: bool = field(default=True, repr=False)
 
+    def key_for(self, purpose: str) -> str:
+        """Return an idempotency key for any request besides the action's own, such as a compensation's refund.
+
+        Providers refuse a key that they have seen with another request, or replay that request's answer.
+
+        Args:
+            purpose: Names the request. The same purpose gives the same key in every attempt at this step, in its
+                probe and in its compensation.
+        """
+        return derived_key(self.idempotency_key, purpose)
+
     def write(self, action: Mapping[str, Any], *, otherwise: Exception | None = None) -> None:
         """Commit one action of DynamoDB's `TransactItems`, in plain Python values, with this step's record.
 
         If its condition does not hold nothing is written, and the call ends as if it had raised `otherwise`.
+        Without one, an exactly-once step is rejected. Any other action fails and is compensated, since it may have
+        had other effects.
         """
         if len(action) != 1 or not action.keys() <= {"Put", "Update", "Delete", "ConditionCheck"}:
             raise SagaError("ctx.write takes one of {'Put': ...}, Update, Delete or ConditionCheck")
         if len(self.writes) >= MOST_WRITES:
             raise SagaError(f"a step can hand at most {MOST_WRITES} writes to ctx.write; use for_each")
         failed = ConditionFailed(f"the condition of write {len(self.writes) + 1} did not hold")
-        self.writes.append(Effect(dict(action), otherwise or failed))
+        self.writes.append(Effect(dict(action), otherwise or failed, is_default=otherwise is None))
 
     def publish(self, event: BaseModel | Mapping[str, Any], *, type: str | None = None) -> None:
         """Send an event to EventBridge if, and only if, this call's success is recorded.

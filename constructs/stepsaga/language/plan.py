@@ -58,6 +58,8 @@ class StepNode:
 class SequenceNode:
     nodes: list[Node]
     undo_order: list[Node]
+    compensate_after: dict[Node, list[Node]] = field(default_factory=dict)
+    """For each node that has the option, the earlier nodes that it waits for, directly or through others."""
 
 
 @dataclass(eq=False)
@@ -135,6 +137,8 @@ class Plan:
     holds_order: bool
     committed: frozenset[Node]
     """The nodes that come after the pivot."""
+    earlier_names: dict[str, list[str]]
+    """What each renamed step or nested saga, and each word that is named after one, was called in earlier deploys."""
 
     @cached_property
     def returns(self) -> dict[str, Any]:

@@ -54,6 +54,8 @@ class Ref(_Logic, str):
         # Fields called `title` or `count` must win over the methods of str.
         if name.startswith("_"):
             return super().__getattribute__(name)
+        if name == "key_for" and name_of(self._root) == "Context":
+            return lambda purpose: Ref(self._root, (*self._path, name, str(purpose)))
         return Ref(self._root, (*self._path, name))
 
     def __getitem__(self, key: Any) -> Ref:

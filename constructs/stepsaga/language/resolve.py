@@ -19,7 +19,7 @@ from stepsaga.language.resolve_step import YEAR, Report, check_name, check_stora
 from stepsaga.language.retry import is_duration, seconds
 from stepsaga.language.scope import Scope, Value, merge
 from stepsaga.language.steps import Participant, ParticipantStep, Step
-from stepsaga.language.undo_order import undo_order
+from stepsaga.language.undo_order import with_undo_order
 from stepsaga.protocol.sources import Phase, Source
 from stepsaga.serialization import types
 
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 MOST_STEPS = 500
 _MOST_INLINE, _MOST_DISTRIBUTED = 40, 10_000
 
+Named = ParticipantStep[..., Any] | Step | words.Nested
+
 
 @dataclass(frozen=True)
 class Place:
@@ -38,6 +40,8 @@ class Place:
     saga: Saga
     scope: Scope
     prefix: str = ""
+    earlier_prefixes: tuple[str, ...] = ()
+    """What `prefix` was in earlier deploys, if an enclosing nested saga has been renamed."""
     depth: int = 0
     committed: bool = False
     ended: bool = False
@@ -54,6 +58,7 @@ class Resolver:
         self._saga = saga
         self._names: Counter[str] = Counter()
         self._steps: dict[str, str] = {}
+        self._earlier_names: dict[str, list[str]] = {}
         self._participants: dict[str, Participant] = {}
         self._committed: set[Node] = set()
         self._ends: list[tuple[plan.EndNode, Place]] = []
@@ -80,6 +85,7 @@ class Resolver:
             if durations[name] is not None:
                 report(f"{name}={durations[name]!r} must be between a second and a year")
 
+        self._check_renames()
         output, output_type = self._output(saga, after)
         for node, _ in self._ends:
             node.output = output
@@ -103,6 +109,7 @@ class Resolver:
             lock_wait=limits.get("lock_wait", 0),
             holds_order=saga.on_compensation_failure == "hold",
             committed=frozenset(self._committed),
+            earlier_names={name: earlier for name, earlier in self._earlier_names.items() if earlier},
         )
 
     def _key(self, scope: Scope) -> list[str | int] | None:
@@ -137,8 +144,7 @@ class Resolver:
                     self._committed.add(node)
                 described.append(item)
                 nodes.append(node)
-        order = undo_order(described, nodes, lambda item, message: self.at(item)(message))
-        return SequenceNode(nodes, order), place
+        return with_undo_order(described, nodes, lambda item, message: self.at(item)(message)), place
 
     def _node(self, item: object, place: Place) -> tuple[Node | None, Place]:
         report = self.at(item)
@@ -168,7 +174,7 @@ class Resolver:
 
     def _step(self, step: ParticipantStep[..., Any] | Step, place: Place, phase: Phase) -> tuple[Node, Place]:
         report = self.at(step)
-        name = self._claim_name("step", step.name, step, place)
+        name = self._claim_name("step", step, place)
         if isinstance(step, ParticipantStep):
             participant = step.participant
             check_name("participant", participant.name, self.at(participant))
@@ -177,22 +183,39 @@ class Resolver:
         node, value = resolve_step(step, name, phase, place.depth, place.scope, report)
         return node, replace(place, scope=place.scope.add(value), committed=phase != "before")
 
-    def _claim_name(self, kind: str, short: str, item: object, place: Place) -> str:
-        check_name(kind, short, self.at(item), place.prefix)
-        name = f"{place.prefix}{short}"
+    def _claim_name(self, kind: str, item: Named, place: Place) -> str:
+        check_name(kind, item.name, self.at(item), place.prefix)
+        for earlier in _renamed_from(item):
+            check_name(f"earlier {kind}", earlier, self.at(item))
+        name = f"{place.prefix}{item.name}"
         if name in self._steps:
             self.at(item)(
                 f"duplicate step name {name!r}, first used at {self._steps[name]}; rename one use with .using(name=...)"
             )
-        self._steps[name] = getattr(item, "where", "")
+        self._steps[name] = item.where
+        self._earlier_names[name] = _earlier_names(item, place)
         return name
+
+    def _check_renames(self) -> None:
+        """Two steps that answer to one name would share a record and an idempotency key."""
+        owners = {name: name for name in self._steps}
+        for name, where in self._steps.items():
+            for earlier in self._earlier_names[name]:
+                if (owner := owners.setdefault(earlier, name)) != name:
+                    message = f"{name!r} is renamed_from {earlier!r}, a name that {owner!r} has too; remove one of them"
+                    self.problems.append(Problem(where, message))
 
     def _word_name(self, word: str, body: object, place: Place) -> str:
         """Named after the first step inside, so that the name survives changes elsewhere in the saga."""
-        first = next(_names_in(body), None)
-        name = f"{word} {place.prefix}{first}" if first else f"{place.prefix}{word}"
-        self._names[name] += 1
-        return name if self._names[name] == 1 else f"{name} {self._names[name]}"
+        if first := next(_named_in(body), None):
+            names = [f"{word} {name}" for name in (f"{place.prefix}{first.name}", *_earlier_names(first, place))]
+        else:
+            names = [f"{prefix}{word}" for prefix in (place.prefix, *place.earlier_prefixes)]
+        self._names[names[0]] += 1
+        number = self._names[names[0]]
+        name, *earlier = names if number == 1 else [f"{name} {number}" for name in names]
+        self._earlier_names[name] = earlier
+        return name
 
     def _pivot(self, word: words.Pivot, place: Place) -> tuple[Node | None, Place]:
         report = self.at(word)
@@ -217,7 +240,7 @@ class Resolver:
 
     def _nested(self, word: words.Nested, place: Place, is_pivot: bool) -> tuple[Node, Place]:
         saga, report = word.saga, self.at(word)
-        name = self._claim_name("nested saga", word.name, word, place)
+        name = self._claim_name("nested saga", word, place)
         if saga.lock is not None or saga.deadline is not None:
             report(f"nested saga {name!r} has a lock or a deadline, which belong to a whole run; set it on the parent")
         if saga.forward_only and not place.committed:
@@ -228,6 +251,7 @@ class Resolver:
             saga=saga,
             scope=replace(place.scope, values=(Value(saga.input, source, "input"),)),
             prefix=f"{name}.",
+            earlier_prefixes=tuple(f"{earlier}." for earlier in self._earlier_names[name]),
             no_end=None,
             pivot_allowed=place.pivot_allowed and (is_pivot or place.committed),
         )
@@ -371,6 +395,16 @@ class Resolver:
         return node
 
 
+def _renamed_from(item: Named) -> list[str]:
+    return list(item.renamed_from) if isinstance(item.renamed_from, list | tuple) else [str(item.renamed_from)]
+
+
+def _earlier_names(item: Named, place: Place) -> list[str]:
+    """List the full names that a step or a nested saga may have had in earlier deploys."""
+    prefixes, names = (place.prefix, *place.earlier_prefixes), (item.name, *_renamed_from(item))
+    return list(dict.fromkeys(f"{prefix}{name}" for prefix in prefixes for name in names))[1:]
+
+
 def _added(before: Place, after: Place) -> Sequence[Value]:
     return after.scope.values[len(before.scope.values) :]
 
@@ -385,10 +419,10 @@ def _flatten(given: object) -> Iterator[object]:
         yield given
 
 
-def _names_in(given: object) -> Iterator[str]:
+def _named_in(given: object) -> Iterator[Named]:
     for item in _flatten(given):
         if isinstance(item, ParticipantStep | Step | words.Nested):
-            yield item.name
+            yield item
         elif isinstance(item, words.Word):
             for part in ("step", "branches", "body", "then", "otherwise"):
-                yield from _names_in(getattr(item, part, ()))
+                yield from _named_in(getattr(item, part, ()))

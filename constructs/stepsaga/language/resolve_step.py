@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from stepsaga.errors import SagaError
@@ -71,6 +72,8 @@ def resolve_step(
             f"step {name!r} has no compensation, so it cannot be undone if it or a later step fails; "
             "give it one, or mark it read_only=True or no_undo='the reason'"
         )
+    if not is_duration(step.key_lifetime, seconds(timedelta.max)):
+        report(f"step {name!r}: key_lifetime={step.key_lifetime!r} must be a timedelta of a second or more")
     if phase != "before":
         node.compensation = None
     return node, value

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from stepsaga.language.resolve import Resolver
 from stepsaga.language.retry import Duration
-from stepsaga.language.steps import caller
+from stepsaga.language.steps import Names, caller
 from stepsaga.language.words import Nested
 
 
@@ -43,9 +43,16 @@ class Saga:
         self.where = caller()
         self.plan = Resolver(self).resolve()
 
-    def using(self, *, name: str | None = None, input: object = None, compensate_after: object = None) -> Nested:
+    def using(
+        self,
+        *,
+        name: str | None = None,
+        input: object = None,
+        compensate_after: object = None,
+        renamed_from: Names = (),
+    ) -> Nested:
         """This saga as a step of another. `input` is a ref, or a dict of refs and constants."""
-        return Nested(self, self.name if name is None else name, input, compensate_after)
+        return Nested(self, self.name if name is None else name, input, compensate_after, renamed_from)
 
     def definition(self) -> dict[str, Any]:
         """The state machine in States Language, with `${...}` in place of ARNs and resource names."""

@@ -147,8 +147,10 @@ class Scope:
     def find(self, named: Ref) -> tuple[Source, Any]:
         """The source and the type of a ref."""
         if named._root is Context or named._root == "Context":
+            if len(named._path) == 2 and named._path[0] == "key_for":
+                return {"key_for": named._path[1]}, str
             if len(named._path) != 1 or named._path[0] not in _CONTEXT_FIELDS:
-                raise SagaError(f"{named!r} must name one of {', '.join(_CONTEXT_FIELDS)}")
+                raise SagaError(f"{named!r} must name one of {', '.join(_CONTEXT_FIELDS)} or key_for(...)")
             return {"context": named._path[0]}, _CONTEXT_FIELDS[str(named._path[0])]
         value = self._root(named)
         return follow(named, value.type, value.source)

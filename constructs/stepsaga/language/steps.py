@@ -12,10 +12,12 @@ from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, ov
 
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language.retry import Duration, Retry
+from stepsaga.protocol.keys import KEY_LIFETIME
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+Names = str | Sequence[str]
 
 
 def caller() -> str:
@@ -38,9 +40,18 @@ class BaseStep:
     """What every step has."""
 
     def __init__(
-        self, name: str, policy: Policy, read_only: bool, no_undo: str | None, compensate_after: object
+        self,
+        name: str,
+        policy: Policy,
+        read_only: bool,
+        no_undo: str | None,
+        compensate_after: object,
+        renamed_from: Names,
+        key_lifetime: Duration,
     ) -> None:
         self.name = name
+        self.renamed_from = renamed_from
+        self.key_lifetime = key_lifetime
         self.policy = policy
         self.read_only = read_only
         self.no_undo = no_undo
@@ -49,13 +60,18 @@ class BaseStep:
         self.where = caller()
         self.origin: BaseStep = self
 
-    def using(self, *, name: str | None = None, compensate_after: object = None, **bound: object) -> Self:
+    def using(
+        self, *, name: str | None = None, renamed_from: Names = (), compensate_after: object = None, **bound: object
+    ) -> Self:
         """This step under another name, or with parameters bound to refs or constants.
 
+        `renamed_from` is the name, or the names, that this use of the step had in earlier deploys.
         `compensate_after` names earlier steps whose compensations must run before this step's.
         """
         step = copy.copy(self)
         step.name = self.name if name is None else name
+        # The step's own earlier names say nothing about a use of it under another name.
+        step.renamed_from = renamed_from or (self.renamed_from if name is None else ())
         step.compensate_after = compensate_after or self.compensate_after
         step.bound = {**self.bound, **bound}
         step.where = caller()
@@ -67,6 +83,8 @@ class BaseStep:
 
 class StepOptions(TypedDict, total=False):
     name: str
+    renamed_from: Names
+    key_lifetime: Duration
     retry: Retry
     timeout: Duration
     read_only: bool
@@ -86,6 +104,7 @@ class Functions:
     compensation: Callable[..., Any] | None = None
     compensation_policy: Policy = Policy()
     probe: Callable[..., Any] | None = None
+    probe_voids_key: bool = False
 
 
 class ParticipantStep(BaseStep, Generic[P, R]):
@@ -98,6 +117,8 @@ class ParticipantStep(BaseStep, Generic[P, R]):
             options.get("read_only", False),
             options.get("no_undo"),
             options.get("compensate_after"),
+            options.get("renamed_from", ()),
+            options.get("key_lifetime", KEY_LIFETIME),
         )
         self.participant = participant
         self.functions = Functions(action)
@@ -126,11 +147,28 @@ class ParticipantStep(BaseStep, Generic[P, R]):
 
         return attach if function is None else attach(function)
 
-    def probe(self, function: F, /) -> F:
-        """Declare the function that looks for the result, or returns None, before the action is repeated."""
-        self._refuse_second("probe", self.functions.probe)
-        self.functions.probe = function
-        return function
+    @overload
+    def probe(self, function: F, /) -> F: ...
+    @overload
+    def probe(self, /, *, voids_key: bool = False) -> Callable[[F], F]: ...
+    def probe(self, function: Any = None, /, *, voids_key: bool = False) -> Any:
+        """Declare the function that looks for the result, or returns None, before the action is repeated.
+
+        A probe that finds nothing allows a retry and proves no more, since the first request may still be in flight.
+
+        Args:
+            function: The probe, when this is used as a plain decorator.
+            voids_key: The probe makes the other service drop any earlier request that arrives after it. Finding
+                nothing then proves that the earlier attempts had no effect.
+        """
+
+        def attach(function: F) -> F:
+            self._refuse_second("probe", self.functions.probe)
+            self.functions.probe = function
+            self.functions.probe_voids_key = voids_key
+            return function
+
+        return attach if function is None else attach(function)
 
     def _refuse_second(self, role: str, first: Callable[..., Any] | None) -> None:
         if first is not None:
@@ -201,8 +239,10 @@ class Step(BaseStep):
         read_only: bool = False,
         no_undo: str | None = None,
         compensate_after: object = None,
+        renamed_from: Names = (),
+        key_lifetime: Duration = KEY_LIFETIME,
     ) -> None:
-        super().__init__(name, Policy(retry, timeout), read_only, no_undo, compensate_after)
+        super().__init__(name, Policy(retry, timeout), read_only, no_undo, compensate_after, renamed_from, key_lifetime)
         self.action = action
         self.compensation = compensation
         self.compensation_policy = Policy(compensation_retry, compensation_timeout)

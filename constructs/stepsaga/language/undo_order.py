@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
-from stepsaga.language.plan import Node
+from stepsaga.language.plan import Node, SequenceNode
 from stepsaga.language.refs import name_of
 
 
-def undo_order(described: Sequence[object], nodes: Sequence[Node], report: Callable[[object, str], None]) -> list[Node]:
-    """Reverse order, except that a step waits for the earlier steps named in its `compensate_after`."""
+def with_undo_order(
+    described: Sequence[object], nodes: Sequence[Node], report: Callable[[object, str], None]
+) -> SequenceNode:
+    """Return the nodes as a sequence that is compensated in reverse.
+
+    The exception is that a step waits for the earlier steps named in its `compensate_after`.
+    """
     positions: dict[str, int] = {}
     waits_for: list[set[int]] = []
     for position, item in enumerate(described):
@@ -16,10 +21,14 @@ def undo_order(described: Sequence[object], nodes: Sequence[Node], report: Calla
         for name in names:
             if name not in positions:
                 report(item, f"compensate_after names {name!r}; name an earlier step of the same sequence")
-        waits_for.append({positions[name] for name in names if name in positions})
+        named = {positions[name] for name in names if name in positions}
+        waits_for.append(named.union(*(waits_for[other] for other in named)))
         if hasattr(item, "name"):
             positions[name_of(item)] = position
 
+    awaited = {
+        node: [nodes[p] for p in sorted(others)] for node, others in zip(nodes, waits_for, strict=True) if others
+    }
     order: list[int] = []
     held: list[int] = []
     for position in reversed(range(len(nodes))):
@@ -29,4 +38,4 @@ def undo_order(described: Sequence[object], nodes: Sequence[Node], report: Calla
             order.append(ready)
             for other in held:
                 waits_for[other].discard(ready)
-    return [nodes[position] for position in order]
+    return SequenceNode(list(nodes), [nodes[position] for position in order], awaited)

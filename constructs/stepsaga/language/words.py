@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepsaga.language.steps import caller
+from stepsaga.language.steps import Names, caller
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,7 @@ class Nested(Word):
     name: str
     input: object
     compensate_after: object = None
+    renamed_from: Names = ()
 
 
 def pivot(step: object) -> Pivot:

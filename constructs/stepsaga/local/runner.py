@@ -129,6 +129,7 @@ class LocalRunner:
         blueprint, world = blueprint_of(machine), self.world
         release = blueprint.release(self._releases + 1)
         world.stack = world.stack or LocalStack(world, blueprint, self._on_dynamodb)
+        world.machine_path = machine.node.path
         world.stack.deploy(blueprint, release)
         world.deploy(machine.saga, release)
 
@@ -176,3 +177,4 @@ class LocalRunner:
         if self._on_dynamodb:
             self.stack.table.forget(partition)
         self.world.memory.forget(partition)
+        self.world.forgotten += 1

@@ -15,6 +15,7 @@ from stepsaga.asl.clock import Clock, Timer
 from stepsaga.client import DeadLetter, SagaClient
 from stepsaga.compiler import Site
 from stepsaga.errors import SagaError
+from stepsaga.journal.admission import digest
 from stepsaga.journal.host import Backend
 from stepsaga.journal.memory import MemoryStore
 from stepsaga.language.saga import Saga
@@ -55,6 +56,11 @@ class World:
         self._sagas: dict[str, Saga] = {}
         self._stubs = stubs
         self._unstubbed: dict[tuple[str, Site], stubbing.Stub] = {}
+        self.machine_path = ""
+        """The SagaMachine's path in its app, which stands for the stack."""
+        self.forgotten = 0
+        """How many runs have been deleted. A business key that is used again gets other idempotency keys by it."""
+        self._seed = seed or 0
         self._random = random.Random(seed or 0)
         self._standard: dict[str, Execution] = {}
         self._simulators: set[Simulator] = set()
@@ -120,6 +126,9 @@ class World:
     def token(self) -> str:
         return f"{self._random.getrandbits(88):022x}"
 
+    def salt(self, input_digest: str) -> str:
+        return digest([self._seed, self.machine_path, self.forgotten, input_digest])[:16]
+
     def sleep(self, seconds: float) -> None:
         self.clock.sleep(seconds) if self.clock.inside else self.run(self.clock.now + seconds)
 
@@ -139,6 +148,10 @@ class World:
         from stepsaga.journal.dynamodb import transact
 
         transact(self._clients("dynamodb"), [], [], effects)
+
+    def version(self, definition: str | None) -> Deployment | None:
+        name = self.locate(definition)
+        return self.releases[name].deployment if name else None
 
     def locate(self, definition: str | None) -> str | None:
         return self.latest.name if definition is None else definition if definition in self.releases else None

@@ -6,6 +6,7 @@ from stepsaga.errors import TooManyItems
 from stepsaga.journal.values import CHUNK, NULL, chunk_name
 from stepsaga.language.context import S3Items
 from stepsaga.protocol.records import Mark, mark_name, positions
+from stepsaga.protocol.store import Item
 from stepsaga.protocol.wire import Shape
 from stepsaga.runtime.flow import remember
 from stepsaga.runtime.invocation import Invocation
@@ -44,10 +45,16 @@ def plan(call: Invocation) -> None:
     count = int(remember(call, mark_name(word, call.index), store_items))
     # Replaying finished items would spend the history again, and a recovery might never get further.
     prefix = loop.last + call.index
-    found = journal.environment.store.query(journal.partition, prefix)
-    finished = {name for name, item in found.items() if item.get("status", "done") == "done"}
+    finished = {name for name, item in journal.query_items(prefix).items() if _ends_an_item(item)}
     call.extras["items"] = [n for n in range(count) if f"{prefix}{n}#" not in finished]
     call.carry["shares"] = [*shares, _LOOP_EVENTS if loop.most else share // max(count, 1) - loop.events]
+
+
+def _ends_an_item(item: Item) -> bool:
+    """Whether this record of a loop's last step, or this note, proves that the steps before it are done too."""
+    # An operator's verdict is about one step, and may be given before the run has reached it.
+    is_resolved = any(remark["kind"] == "resolved" for remark in item.get("remarks", ()))
+    return item.get("status", "done") == "done" and not is_resolved
 
 
 def _read_items(call: Invocation, located: S3Items[object], shape: Shape) -> str:

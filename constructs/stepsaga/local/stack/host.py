@@ -99,6 +99,7 @@ class RoleHost:
         at = world.deployment.at
         self._dry = AwsHost(self._backend.client, at.table, at.bucket) if told else self._backend
         self.now, self.token, self.log, self.sleep = world.now, world.token, world.log, world.sleep
+        self.salt = world.salt
 
     @property
     def store(self) -> Store:
@@ -116,6 +117,10 @@ class RoleHost:
 
     def read_object(self, bucket: str, key: str) -> bytes:
         return self._stack.as_role(self._role, partial(self._world.read_object, bucket, key))
+
+    def version(self, definition: str | None) -> Deployment | None:
+        self._backend.version(definition and self._stack.blueprint.values["Definition"])
+        return self._world.version(definition)
 
     def locate(self, definition: str | None) -> str | None:
         arn = self._backend.locate(definition and self._stack.blueprint.values["Definition"])
