@@ -20,6 +20,8 @@ class Admitted(NamedTuple):
     key: str | None
     text: str
     digests: tuple[str, ...]
+    other_keys: tuple[str, ...] = ()
+    """Other spellings of the same business key. A start looks for a run under these before it begins one."""
 
 
 def digest(value: Any) -> str:
