@@ -92,6 +92,20 @@ def test_tools_stay_out_however_they_are_required(folder, tmp_path):
     assert not installed.keys() & {"stepsaga", "aws-cdk-lib", "moto", "jsii", "boto3", "click"}
 
 
+@pytest.mark.parametrize("too_old", ["pydantic==2.11.7", "fastjsonschema==2.20.0", "boto3==1.34.0"])
+def test_a_version_that_stepsaga_does_not_allow_is_refused(too_old):
+    name = too_old.partition("==")[0]
+    with pytest.raises(SagaError, match=rf"(?s){too_old}.*stepsaga itself needs .*{name}<"):
+        install((too_old,), Target((3, 13), "aarch64"))
+
+
+def test_the_allowed_versions_are_those_in_the_packages_metadata(monkeypatch):
+    monkeypatch.setattr(metadata, "requires", lambda name: ["fastjsonschema==2.21.1", "rich", "pydantic>=2.12"])
+    folder = install((), Target((3, 13), "aarch64")).folder
+    installed = {d.name: d.version for d in metadata.distributions(path=[str(folder)])}
+    assert (installed["fastjsonschema"], "rich" in installed) == ("2.21.1", False)
+
+
 def test_an_edit_to_an_included_file_or_a_local_wheel_is_seen(tmp_path):
     target = Target((3, 13), "aarch64")
     write(tmp_path / "requirements.txt", "-r more.txt")
@@ -190,6 +204,7 @@ def test_a_file_that_would_replace_a_dependency_is_refused(folder, tmp_path):
         (lambda: Bundle("absent"), "absent: there is no such folder"),
         (lambda: Bundle(requirements="requests"), "no requirements file .* or a list"),
         (lambda: Bundle(runtime=aws_lambda.Runtime.NODEJS_22_X), "cannot run on nodejs22.x"),
+        (lambda: Bundle(runtime=aws_lambda.Runtime.PYTHON_3_10), "cannot run on python3.10.*Python >=3.11"),
         (lambda: Bundle.package("absent"), "not an installed top-level package"),
         (lambda: Bundle.package("pydantic_core"), "compiled for this computer"),
     ],

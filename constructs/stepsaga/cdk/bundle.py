@@ -14,6 +14,7 @@ from typing import Any, Self
 import jsii
 from aws_cdk import BundlingOptions, BundlingOutput, DockerImage, ILocalBundling, Stack, aws_lambda
 from constructs import Construct
+from packaging.specifiers import SpecifierSet
 
 from stepsaga.cdk.bundle_dependencies import Dependencies, Target, install
 from stepsaga.cdk.bundle_files import (
@@ -195,8 +196,9 @@ class _Assembler:
 
 def _target(runtime: aws_lambda.Runtime, architecture: aws_lambda.Architecture) -> Target:
     match = re.fullmatch(r"python3\.(\d+)", runtime.name)
-    if not match or int(match[1]) < 11:
-        raise SagaError(f"stepsaga cannot run on {runtime.name}; use Runtime.PYTHON_3_11 or later")
+    supported = SpecifierSet(metadata.metadata("stepsaga")["Requires-Python"])
+    if not match or f"3.{match[1]}" not in supported:
+        raise SagaError(f"stepsaga cannot run on {runtime.name}; use a runtime with Python {supported}")
     return Target((3, int(match[1])), "aarch64" if architecture.name == "arm64" else architecture.name)
 
 

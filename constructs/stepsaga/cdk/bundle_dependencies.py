@@ -12,11 +12,15 @@ from importlib import metadata
 from pathlib import Path
 
 import uv
+from packaging.requirements import Requirement
 
 from stepsaga.cdk.bundle_files import all_files, compile_bytecode, fingerprint, source_files
 from stepsaga.errors import SagaError
 
-_RUNTIME_NEEDS = ("pydantic>=2.11,<3", "fastjsonschema>=2.21,<3")
+# What stepsaga's Lambda handlers import. The allowed versions come from the package's metadata.
+_ALWAYS_SHIPPED = ("fastjsonschema", "pydantic")
+# Lambda has a copy of these. A copy that the user's requirements bring replaces it, so that one must suit stepsaga too.
+_PROVIDED_BY_LAMBDA = ("boto3",)
 
 # click and greenlet are left off: they never arrive through stepsaga, and Flask or SQLAlchemy need them.
 _NEVER_SHIPPED = (
@@ -68,11 +72,21 @@ class Dependencies:
 def install(requirements: Path | tuple[str, ...], target: Target) -> Dependencies:
     """Install a requirements file, or a list of specifiers, unless the cache already has the result."""
     file = requirements if isinstance(requirements, Path) else None
-    specifiers = (*_RUNTIME_NEEDS, *(() if isinstance(requirements, Path) else requirements))
+    specifiers = (*_own_requirements(_ALWAYS_SHIPPED), *(() if isinstance(requirements, Path) else requirements))
     base = file.parent if file else Path.cwd()
     local = _installed_versions()
     named = _named_files(str(file) if file else "\n".join(specifiers), base, set())
-    key = repr((specifiers, named, local, _NEVER_SHIPPED, target, target.runs_local_bytecode))
+    key = repr(
+        (
+            specifiers,
+            _own_requirements(_PROVIDED_BY_LAMBDA),
+            named,
+            local,
+            _NEVER_SHIPPED,
+            target,
+            target.runs_local_bytecode,
+        )
+    )
     entry = _cache() / hashlib.sha256(key.encode()).hexdigest()[:32]
 
     if not entry.exists():
@@ -88,6 +102,12 @@ def install(requirements: Path | tuple[str, ...], target: Target) -> Dependencie
                 if not entry.exists():
                     raise
     return Dependencies(entry / "site", **json.loads((entry / "summary.json").read_text()))
+
+
+def _own_requirements(names: tuple[str, ...]) -> list[str]:
+    """Return stepsaga's own requirements on these distributions, such as `pydantic>=2.12,<3`."""
+    declared = map(Requirement, metadata.requires("stepsaga") or ())
+    return [str(requirement) for requirement in declared if requirement.name in names and not requirement.marker]
 
 
 def _cache() -> Path:
@@ -133,13 +153,15 @@ def _run_uv(
     wanted, excludes, pins = scratch / "wanted.txt", scratch / "excludes.txt", scratch / "pins.txt"
     wanted.write_text("\n".join(specifiers), encoding="utf-8")
     excludes.write_text("\n".join(_NEVER_SHIPPED))
+    limits = scratch / "limits.txt"
+    limits.write_text("\n".join(_own_requirements(_PROVIDED_BY_LAMBDA)))
     inputs = [wanted, file] if file else [wanted]
 
     def pip(*arguments: str | Path) -> None:
         options = [
             *("--python", sys.executable, "--python-version", target.version),
             *("--python-platform", target.platform, "--only-binary", ":all:"),
-            *("--excludes", str(excludes), "--color", "never", "--quiet"),
+            *("--excludes", str(excludes), "--constraints", str(limits), "--color", "never", "--quiet"),
         ]
         command = [uv.find_uv_bin(), "pip", *arguments, *options]
         done = subprocess.run(command, cwd=base, capture_output=True, encoding="utf-8", check=False)
@@ -147,6 +169,7 @@ def _run_uv(
             raise SagaError(
                 f"cannot install {file or ', '.join(specifiers)} for Lambda (Python {target.version}, "
                 f"{target.platform}). uv said:\n{done.stderr.strip()}\n"
+                f"stepsaga itself needs {' and '.join(_own_requirements(_ALWAYS_SHIPPED + _PROVIDED_BY_LAMBDA))}. "
                 "Nothing is built from source. If a requirement has no wheel for Lambda, choose a version, "
                 "runtime or architecture that has one, or build the wheel and name its file."
             )
