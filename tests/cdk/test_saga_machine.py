@@ -127,7 +127,7 @@ def test_each_grant_allows_its_verbs_from_another_stack(full_app):
     start, read, reply, operate = map(other.actions, ("start", "read", "reply", "operate"))
     assert read == {
         *("dynamodb:BatchGetItem", "dynamodb:Query", "s3:GetObject", "kms:Decrypt"),
-        *("states:DescribeStateMachine", "states:DescribeExecution"),
+        *("states:DescribeStateMachine", "states:ListStateMachineVersions", "states:DescribeExecution"),
     }
     assert {"states:StartExecution", "states:StartSyncExecution", "dynamodb:PutItem"} <= start
     assert "states:SendTaskSuccess" in reply - start
@@ -135,6 +135,16 @@ def test_each_grant_allows_its_verbs_from_another_stack(full_app):
         *("sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"),
         "tag:GetResources",
     }
+
+
+@pytest.mark.parametrize("verb", ["start", "read", "reply", "operate"])
+def test_every_grant_allows_reading_the_version_that_a_run_started_on(full_app, verb):
+    def resources(action):
+        statements = [s for s in full_app[2].statements(verb) if action in listed(s["Action"])]
+        return [resource for statement in statements for resource in listed(statement["Resource"])]
+
+    (machine,) = resources("states:ListStateMachineVersions")
+    assert resources("states:DescribeStateMachine") == [machine, {"Fn::Join": ["", [machine, ":*"]]}]
 
 
 def test_no_version_is_exported_since_the_next_deploy_could_not_replace_it(full):

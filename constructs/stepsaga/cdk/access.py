@@ -91,18 +91,19 @@ class MachineAccess:
         )
         reason = "Finding a saga by its name searches tags, which cannot be limited to a resource."
         self.find = [Permission(["tag:GetResources"], ["*"], wildcard=reason)]
-        self.describe = [Permission(["states:DescribeStateMachine"], [arn])]
-        self.start = [Permission(["states:DescribeStateMachine", "states:StartExecution"], [arn])]
+        versions = "A run is read and recovered with the version of this state machine that it started on."
+        self.describe = [
+            Permission(["states:ListStateMachineVersions"], [arn]),
+            Permission(["states:DescribeStateMachine"], [arn, f"{arn}:*"], wildcard=versions),
+        ]
+        self.start = [Permission(["states:StartExecution"], [arn])]
         if express:
             starts = ["states:StartExecution", "states:StartSyncExecution"]
             self.start.append(Permission(starts, [express.state_machine_arn]))
         self.recover = [
-            Permission(["states:ListStateMachineVersions", "states:SendTaskSuccess"], [arn]),
-            Permission(
-                ["states:DescribeStateMachine", "states:StartExecution"],
-                [arn, f"{arn}:*"],
-                wildcard="A run is recovered on the version of this state machine that it started on.",
-            ),
+            *self.describe,
+            Permission(["states:SendTaskSuccess"], [arn]),
+            Permission(["states:StartExecution"], [arn, f"{arn}:*"], wildcard=versions),
         ]
         why = "Executions of this state machine are named at run time."
         self.watch = [Permission(["states:DescribeExecution"], [f"{executions}:*"], wildcard=why)]

@@ -266,7 +266,7 @@ class SagaMachine(Construct):
 
     def grant_start(self, grantee: iam.IGrantable) -> iam.Grant:
         """Allow `SagaClient.start`, `status` and `wait`, and starting the state machine directly."""
-        return self._grant(grantee, [*self._data.write, *self._machines.start])
+        return self._grant(grantee, [*self._data.write, *self._machines.describe, *self._machines.start])
 
     def grant_read(self, grantee: iam.IGrantable) -> iam.Grant:
         """Allow `status`, `wait` and `list`."""
