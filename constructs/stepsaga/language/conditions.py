@@ -9,6 +9,7 @@ from typing import Any
 
 from stepsaga.errors import SagaError
 from stepsaga.language.plan import Predicate
+from stepsaga.language.presence import proven_by, with_parents
 from stepsaga.language.refs import Condition, Ref, name_of
 from stepsaga.language.scope import Scope, follow
 from stepsaga.protocol.sources import COMPARED_TYPES, Source
@@ -39,9 +40,9 @@ def compared_as(annotation: Any) -> str | None:
 def predicate(given: object, scope: Scope, report: Callable[[str], None]) -> Predicate:
     """The condition of a `when`."""
     if callable(given) and not isinstance(given, Ref):
-        arguments = scope.arguments(given, {}, report)
+        arguments = scope.arguments(given, None, report)
         return Predicate(function=given, arguments=arguments, text=getattr(given, "__name__", "predicate"))
-    return Predicate(_test(given, scope.find, scope), text=_show(given))
+    return Predicate(_guarded_test(given, scope.find, scope), text=_show(given))
 
 
 def on_reply(given: object, step: str, returns: Any, scope: Scope) -> Predicate | None:
@@ -65,7 +66,35 @@ def on_reply(given: object, step: str, returns: Any, scope: Scope) -> Predicate 
         except SagaError as error:
             raise SagaError(f"{error}; for a field that only an error's reply has, start from ref(dict)") from None
 
-    return Predicate(_test(given, find, scope))
+    return Predicate(_guarded_test(given, find, scope))
+
+
+def _guarded_test(given: object, find: Find, scope: Scope) -> Source:
+    test = _test(given, find, scope)
+    _refuse_unguarded(given, test, scope)
+    return test
+
+
+def _refuse_unguarded(given: object, test: Source, scope: Scope) -> None:
+    """Raise SagaError if the outcome of a condition can depend on an order comparison with a missing value."""
+    if not isinstance(given, Condition) or given.operator in ("==", "!="):
+        return
+    if given.operator == "not":
+        _refuse_unguarded(given.operands[0], test["of"][0], scope)
+    elif given.operator in ("and", "or"):
+        # One side of & matters only if the other holds, and one side of | only if the other does not.
+        for operand, side, other in zip(given.operands, test["of"], reversed(test["of"]), strict=True):
+            _refuse_unguarded(operand, side, scope.knowing(proven_by(other, given.operator == "and")))
+    else:
+        for operand, source in zip(given.operands, test["of"], strict=True):
+            if operand is None:
+                raise SagaError(f"{_show(given)} can never hold; compare with None by == or !=")
+            is_in_reply = "reply" in with_parents(source)[0]
+            if isinstance(operand, Ref) and not is_in_reply and (why := scope.why_missing(operand)):
+                raise SagaError(
+                    f"{_show(given)} is ambiguous: {why}; say what holds without a value, by writing "
+                    f"({operand!r} != None) & ({_show(given)}) or ({operand!r} == None) | ({_show(given)})"
+                )
 
 
 def _test(given: object, find: Find, scope: Scope) -> Source:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from stepsaga.errors import Problem, SagaError
-from stepsaga.language import conditions, plan, words
+from stepsaga.language import conditions, plan, presence, words
 from stepsaga.language.context import S3Items
 from stepsaga.language.plan import Node, SequenceNode
 from stepsaga.language.refs import Ref
 from stepsaga.language.resolve_step import YEAR, Report, check_name, check_storable, reporting, resolve_step
 from stepsaga.language.retry import is_duration, seconds
-from stepsaga.language.scope import Scope, Value, merge
+from stepsaga.language.scope import Scope, Value, merge, refs_in
 from stepsaga.language.steps import Participant, ParticipantStep, Step
 from stepsaga.language.undo_order import with_undo_order
 from stepsaga.protocol.sources import Phase, Source
@@ -93,7 +93,7 @@ class Resolver:
         with reporting(lambda message: report(f"key: {message}")):
             key = self._key(scope)
         with reporting(lambda message: report(f"lock: {message}")):
-            lock = None if saga.lock is None else scope.template(saga.lock)
+            lock = self._lock(scope)
         if self.problems:
             raise SagaError(*self.problems)
         return plan.Plan(
@@ -121,6 +121,18 @@ class Resolver:
         if types.split_optional(kind)[1] or types.has_fields(kind) or (kind is not Any and types.item_type(kind)):
             raise SagaError(f"{key!r} is {types.show(kind)}; name a field that always holds text or a number")
         return list(source.get("path", ()))
+
+    def _lock(self, scope: Scope) -> Source | None:
+        if self._saga.lock is None:
+            return None
+        source = scope.template(self._saga.lock)
+        for named in refs_in(self._saga.lock):
+            if why := scope.why_missing(named):
+                raise SagaError(
+                    f"{named!r} is ambiguous: {why}, and the runs without a value would share a lock; "
+                    "make the field required, or lock on one that is"
+                )
+        return source
 
     def _output(self, saga: Saga, after: Place) -> tuple[Source | None, Any]:
         with reporting(lambda message: self.at(saga)(f"output: {message}")):
@@ -267,8 +279,8 @@ class Resolver:
         output, kind = self._output(saga, after)
         scope = place.scope
         if output:
-            kind = types.optional(kind) if ends else kind
-            scope = scope.add(Value(kind, output, word.name, saga, by_type=kind is not Any))
+            value = Value(kind, output, word.name, saga, by_type=kind is not Any)
+            scope = scope.add(value.maybe() if ends else value)
         node = plan.NestedNode(name, built, saga.input, body)
         return node, replace(place, scope=scope, committed=place.committed or True in exits)
 
@@ -331,7 +343,12 @@ class Resolver:
         condition = plan.Predicate()
         with reporting(self.at(word)):
             condition = conditions.predicate(word.condition, place.scope, self.at(word))
-        then, otherwise = self.sequence(word.then, place), self.sequence(word.otherwise, place)
+
+        def path(steps: object, outcome: bool) -> tuple[SequenceNode, Place]:
+            present = presence.proven_by(condition.test, outcome) if condition.test else []
+            return self.sequence(steps, replace(place, scope=place.scope.knowing(present)))
+
+        then, otherwise = path(word.then, True), path(word.otherwise, False)
         joined = self._join(word, place, [then[1], otherwise[1]])
         return plan.WhenNode(name, condition, then[0], otherwise[0]), joined
 
@@ -366,6 +383,7 @@ class Resolver:
             )
         ended = [value for after in afters if after.ended for value in _added(place, after)]
         scope = place.scope.add(*merge([_added(place, after) for after in going_on], ended))
+        scope = replace(scope, present=tuple(presence.proven_by_all([after.scope.present for after in going_on])))
         committed = any(after.committed for after in going_on)
         return replace(place, scope=scope, committed=committed, ended=not going_on)
 
@@ -376,6 +394,11 @@ class Resolver:
             if not conditions.compared_as(kind):
                 raise SagaError(
                     f"wait needs seconds, a timedelta or a datetime, but {word.until!r} is {types.show(kind)}"
+                )
+            if why := place.scope.why_missing(word.until):
+                raise SagaError(
+                    f"wait({word.until!r}) is ambiguous: {why}; to wait only if there is a value, "
+                    f"write when({word.until!r} != None, wait({word.until!r}))"
                 )
             return plan.WaitNode(name, source, conditions.compared_as(kind) == "time", repr(word.until))
         if not is_duration(word.until, YEAR):

@@ -5,13 +5,17 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
+from uuid import UUID
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from stepsaga.errors import SagaError
 from stepsaga.language.context import Context
+from stepsaga.language.presence import is_proven
 from stepsaga.language.refs import Ref, name_of
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.sources import Source
@@ -19,6 +23,8 @@ from stepsaga.serialization import storable, types
 from stepsaga.serialization.secrets import refuse_masked
 
 _CONTEXT_FIELDS = {"idempotency_key": str, "saga": str, "run": str, "step": str, "attempt": int}
+# These types say nothing about what a value means, so two unrelated values can easily share one.
+_PLAIN_TYPES = (int, float, Decimal, bool, str, bytes, date, datetime, time, timedelta, UUID, list, tuple, set, dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +36,15 @@ class Value:
     origin: object = None
     """The step or saga before any `using`. None for the input and for items."""
     by_type: bool = True
+    is_certain: bool = True
+    """False if its step may not have run. The type cannot always say so, since `Any | None` is `Any`."""
 
     def maybe(self) -> Value:
-        return replace(self, type=types.optional(self.type))
+        return replace(self, type=types.optional(self.type), is_certain=False)
 
     def each(self, loop: str, depth: int) -> Value:
         source = {"each": loop, "depth": depth, "of": self.source}
-        return replace(self, type=list[self.type], source=source)  # type: ignore[name-defined]
+        return replace(self, type=list[self.type], source=source, is_certain=True)  # type: ignore[name-defined]
 
     def __str__(self) -> str:
         return self.name if self.origin else f"the {self.name}"
@@ -54,6 +62,12 @@ class Scope:
     """In a compensation: the step's own result, which outranks others of its type."""
     action_takes: tuple[Source, ...] = ()
     """In a compensation: the values that its action was given."""
+    present: tuple[Source, ...] = ()
+    """The values that the conditions on the way here have proved not to be None."""
+
+    def knowing(self, present: Sequence[Source]) -> Scope:
+        """Return this scope for a place where the values in `present` are also known not to be None."""
+        return replace(self, present=(*self.present, *present))
 
     def add(self, *values: Value) -> Scope:
         return replace(self, values=(*self.values, *values))
@@ -63,9 +77,16 @@ class Scope:
         return (*self.values, self.own) if self.own else self.values
 
     def arguments(
-        self, function: Callable[..., Any], bound: Mapping[str, object], report: Callable[[str], None]
+        self, function: Callable[..., Any], bound: Mapping[str, object] | None, report: Callable[[str], None]
     ) -> dict[str, Source]:
-        """A source for each parameter of a user's function."""
+        """Find a source for each parameter of a user's function.
+
+        Args:
+            function: An action, a compensation, a probe or a predicate.
+            bound: What `using` bound, by parameter. None for a predicate, whose parameters cannot be bound.
+            report: Called with each problem.
+        """
+        can_bind, bound = bound is not None, bound or {}
         name = getattr(function, "__name__", repr(function))
         if name == "<lambda>" and any(p.name not in bound and p.default is p.empty for p in types.parameters(function)):
             report("a lambda cannot say which values it needs; write a function with annotated parameters")
@@ -84,7 +105,7 @@ class Scope:
                     raise SagaError("is positional-only; remove the / from the signature")
                 if parameter.name in bound:
                     found[parameter.name] = self._bind(bound[parameter.name], hints.get(parameter.name, Any))
-                elif source := self._fill(hints.get(parameter.name), parameter):
+                elif source := self._fill(hints.get(parameter.name), parameter, can_bind):
                     found[parameter.name] = source
                 if parameter.name in found and (fault := storable.misreading(hints.get(parameter.name, Any))):
                     raise SagaError(fault)
@@ -106,7 +127,7 @@ class Scope:
             raise SagaError(f"is {types.show(want)}, but {given!r} is {types.show(have)}; make them agree")
         return source
 
-    def _fill(self, want: Any, parameter: inspect.Parameter) -> Source | None:
+    def _fill(self, want: Any, parameter: inspect.Parameter, can_bind: bool) -> Source | None:
         required = parameter.default is parameter.empty
         bind = f"bind it with .using({parameter.name}=ref(...))"
         if want is None:
@@ -126,11 +147,19 @@ class Scope:
         if self.own and types.fits(self.own.type, types.optional(want)):
             # It most likely means its own result. Another step's would have it undo the wrong thing.
             found = [v for v in found if v.origin is None or v.source in self.action_takes]
+        uncertain = [v for v in self._visible if v.by_type and types.fits(v.type, types.optional(want))]
+        rivals = found or ([] if self.own in uncertain else uncertain)
+        if rivals and not required and _is_plain(want):
+            keep = f"bind it with .using({parameter.name}={parameter.default!r})" if can_bind else "make it a constant"
+            raise SagaError(
+                f"is ambiguous: it has a default, but {types.show(want)} also comes from {_listed(rivals)}; "
+                f"to take that value remove the default, and to keep the default {keep}"
+            )
         if len(found) > 1:
             raise SagaError(f"is ambiguous: {types.show(want)} comes from {_listed(found)}; {bind}")
         if found:
             return found[0].source
-        if uncertain := [v for v in self._visible if v.by_type and types.fits(v.type, types.optional(want))]:
+        if uncertain:
             why = "its result may be lost" if uncertain[-1] is self.own else "it may not have run"
             raise SagaError(f"comes from {uncertain[-1]}, but {why}; annotate it {types.show(want)} | None")
         if not required:
@@ -154,6 +183,24 @@ class Scope:
             return {"context": named._path[0]}, _CONTEXT_FIELDS[str(named._path[0])]
         value = self._root(named)
         return follow(named, value.type, value.source)
+
+    def why_missing(self, named: Ref) -> str | None:
+        """Say why the ref `named`, which `find` accepts, may have no value here. Return None if it always has one."""
+        if name_of(named._root) == "Context":
+            return None
+        value = self._root(named)
+        if not value.is_certain and not is_proven(value.source, self.present):
+            return f"{value} may not have run"
+        kind, may_be_left_out = value.type, False
+        for length in range(len(named._path) + 1):
+            part = Ref(named._root, named._path[:length])
+            if length:
+                may_be_left_out = part._path[-1] in getattr(kind, "__optional_keys__", ())
+                kind = types.member(kind, part._path[-1])[1]
+            kind, may_be_none = types.split_optional(kind)
+            if (may_be_none or may_be_left_out) and not is_proven(self.find(part)[0], self.present):
+                return f"{part!r} may be None"
+        return None
 
     def _root(self, named: Ref) -> Value:
         root = named._root
@@ -185,9 +232,9 @@ class Scope:
         """A source for a ref, a constant, or dicts and lists of them."""
         if isinstance(given, Ref):
             return self.find(given)[0]
-        if isinstance(given, Mapping) and _holds_ref(given):
+        if isinstance(given, Mapping) and refs_in(given):
             return {"keys": list(map(str, given)), "values": list(map(self.template, given.values()))}
-        if isinstance(given, list | tuple) and _holds_ref(given):
+        if isinstance(given, list | tuple) and refs_in(given):
             return {"array": [self.template(value) for value in given]}
         try:
             text = refuse_masked(to_json(given, round_trip=True).decode(), given)
@@ -213,10 +260,21 @@ def follow(named: Ref, kind: Any, root: Source) -> tuple[Source, Any]:
     return source, types.optional(kind) if may_lack else kind
 
 
-def _holds_ref(given: object) -> bool:
+def refs_in(given: object) -> list[Ref]:
+    """List the refs in `given`, which is a ref, a constant, or dicts and lists of them."""
     if isinstance(given, Mapping):
         given = list(given.values())
-    return isinstance(given, Ref) or (isinstance(given, list | tuple) and any(map(_holds_ref, given)))
+    if isinstance(given, list | tuple):
+        return [named for member in given for named in refs_in(member)]
+    return [given] if isinstance(given, Ref) else []
+
+
+def _is_plain(annotation: Any) -> bool:
+    """Tell whether a type is made only of standard types, with no model, enum or NewType to give it a meaning."""
+    bare = types.split_optional(annotation)[0]
+    if members := get_args(bare):
+        return all(member in (Any, ...) or _is_plain(member) for member in members)
+    return bare in _PLAIN_TYPES or getattr(bare, "__module__", None) == "pydantic.types"
 
 
 def _listed(values: Sequence[Value]) -> str:
