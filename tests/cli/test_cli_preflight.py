@@ -8,8 +8,9 @@ import boto3
 import pytest
 from moto import mock_aws
 
+from stepsaga.cfn.assembly import stacks_in
 from stepsaga.cli.preflight.losses import losses
-from stepsaga.cli.preflight.stacks import Change, changes, synthesized
+from stepsaga.cli.preflight.stacks import StackChange, stack_changes
 from support.command_line import stepsaga
 
 TABLE = {"Fn::GetAtt": ["Orders", "Arn"]}
@@ -40,7 +41,7 @@ def lost(edits, retained=()):
     for name in retained:
         before[name]["DeletionPolicy"] = "Retain"
     after = {name: resource for name, resource in (before | edits).items() if resource}
-    return list(dict.fromkeys(losses(Change("Shop", before, after, {}), "Pay")))
+    return list(dict.fromkeys(losses(StackChange("Shop", before, after, {}), "Pay")))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_what_is_retained_goes_on_working_outside_the_stack():
 
 def test_a_retained_progress_table_is_still_lost_to_the_saga():
     before = {"Table": {"Type": "AWS::DynamoDB::Table", "DeletionPolicy": "Retain"}}
-    assert list(losses(Change("Shop", before, {}, {}), "Table")) == ["removes Table (AWS::DynamoDB::Table)"]
+    assert list(losses(StackChange("Shop", before, {}, {}), "Table")) == ["removes Table (AWS::DynamoDB::Table)"]
 
 
 def test_the_stacks_of_a_stage_are_found_under_their_deployed_names():
@@ -98,7 +99,7 @@ def test_the_stacks_of_a_stage_are_found_under_their_deployed_names():
     Path("prod").mkdir()
     Path("manifest.json").write_text(json.dumps({"artifacts": {"Prod": stage, "Tree": {"type": "cdk:tree"}}}))
     Path("prod/manifest.json").write_text(json.dumps({"artifacts": {"ProdShop1A2B": stack}}))
-    (found,) = synthesized(Path())
+    (found,) = stacks_in(Path())
     assert (found.name, found.template) == ("Prod-Shop", Path("prod/t.json"))
     assert (found.is_for("111111111111", "eu-west-1"), found.is_for("222222222222", "eu-west-1")) == (True, False)
 
@@ -130,5 +131,5 @@ def test_a_nested_stack_is_compared_with_its_own_template():
         bucket.put_object(Key="inner.json", Body=json.dumps({"Resources": queue}))
         cloudformation = boto3.client("cloudformation")
         cloudformation.create_stack(StackName="Shop", TemplateBody=Path("outer.json").read_text())
-        _, inner = changes(cloudformation, "Shop", Path("outer.json"))
+        _, inner = stack_changes(cloudformation, "Shop", Path("outer.json"))
     assert list(losses(inner, "Letters")) == ["removes Letters (AWS::SQS::Queue)"]

@@ -2,12 +2,13 @@
 
 import pytest
 
-from stepsaga.local.stack.demands import Demand, Demands
-from stepsaga.local.stack.policy import Role, Statement
-from stepsaga.local.stack.template import Place
+from stepsaga.cfn.environment import AwsEnvironment
+from stepsaga.cfn.iam import IamRequest, Statement
+from stepsaga.local.stack.demands import IamRequests
+from stepsaga.local.stack.policy import Role
 
 TABLE = "arn:aws:dynamodb:r:1:table/t"
-PUT = Demand("dynamodb:PutItem", TABLE, "shop#1")
+PUT = IamRequest("dynamodb:PutItem", TABLE, "shop#1")
 OWN_KEYS = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": ["shop#*"]}}
 KEY = {"id": {"S": "a"}}
 
@@ -23,7 +24,7 @@ def deny(**fields):
 
 
 @pytest.mark.parametrize(
-    ("statements", "demand", "allowed"),
+    ("statements", "request_", "allowed"),
     [
         ([], PUT, False),
         ([allow()], PUT, True),
@@ -39,17 +40,17 @@ def deny(**fields):
         ([allow(), deny(Condition={"Bool": {"aws:SecureTransport": "false"}})], PUT, True),
         ([allow(), deny(Condition=OWN_KEYS)], PUT, False),
         ([allow(Condition=OWN_KEYS)], PUT, True),
-        ([allow(Condition=OWN_KEYS)], PUT._replace(subject="other#1"), False),
-        ([allow(Condition=OWN_KEYS)], PUT._replace(subject=None), True),
+        ([allow(Condition=OWN_KEYS)], PUT._replace(condition_value="other#1"), False),
+        ([allow(Condition=OWN_KEYS)], PUT._replace(condition_value=None), True),
         ([allow(Condition={"StringEquals": {"events:source": "shop#*"}})], PUT, False),
         ([allow(Condition={"StringNotEquals": {"events:source": "x"}})], PUT, True),
         ([allow(Resource="arn:aws:dynamodb:r:1:table/unknown-0123abcd")], PUT, True),
         ([allow()], PUT._replace(resource=None), True),
-        ([allow()], Demand("dynamodb:ListTables", None), False),
+        ([allow()], IamRequest("dynamodb:ListTables", None), False),
     ],
 )
-def test_a_policy_is_judged_as_iam_would(statements, demand, allowed):
-    assert (Role("r", statements).refusal(demand) is None) == allowed
+def test_a_policy_is_judged_as_iam_would(statements, request_, allowed):
+    assert (Role("r", statements).refusal(request_) is None) == allowed
 
 
 def test_policies_that_aws_manages_are_read():
@@ -108,4 +109,4 @@ def test_policies_that_aws_manages_are_read():
     ],
 )
 def test_a_request_expands_to_the_actions_that_iam_checks(service, operation, request_, expected):
-    assert list(Demands(Place("1", "r"), {TABLE: "id"}).of(service, operation, request_)) == expected
+    assert list(IamRequests(AwsEnvironment("1", "r"), {TABLE: "id"}).of(service, operation, request_)) == expected

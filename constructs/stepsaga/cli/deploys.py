@@ -1,4 +1,4 @@
-"""Command line: keeping deploys and open runs out of each other's way."""
+"""Command line: `preflight` and `prune`, which keep a deploy or a clean-up from breaking open runs."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -29,9 +29,9 @@ def preflight(stacks: tuple[str, ...], folder: Path, as_json: bool, **where: Any
     from stepsaga.cli.deployed import Session
     from stepsaga.cli.preflight import inspect
 
-    outcome = inspect(folder, stacks, Session(**where))
-    print_json({"ok": not outcome.losses, **vars(outcome)}) if as_json else say(str(outcome))
-    raise SystemExit(Exit.FOUND if outcome.losses else Exit.OK)
+    report = inspect(folder, stacks, Session(**where))
+    print_json({"ok": not report.losses, **vars(report)}) if as_json else say(str(report))
+    raise SystemExit(Exit.FOUND if report.losses else Exit.OK)
 
 
 @click.command()
@@ -55,7 +55,7 @@ def prune(grace: timedelta, dry_run: bool, yes: bool, as_json: bool, **where: An
         say(table([*rows, *(("remove", arn, "") for arn in (*plan.machines, *plan.functions))]))
     if plan.machines and not dry_run:
         confirm(f"Remove {what}? They cannot be brought back.", yes)
-        # The question may have stood for a long time.
+        # The user may have taken a long time to answer, so the plan is checked again.
         again = plan if yes else versions.plan_pruning(backend, grace)
         if not {*plan.machines, *plan.functions} <= {*again.machines, *again.functions}:
             raise Refused("a version has come into use meanwhile, so nothing was removed; run prune again")

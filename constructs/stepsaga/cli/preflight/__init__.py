@@ -1,5 +1,5 @@
-"""Preflight: what a synthesized app would take from the runs that are open now."""
+"""Preflight: finds out, before a deploy, what a synthesized app would do to the runs that are open now."""
 
-from stepsaga.cli.preflight.needs import inspect
+from stepsaga.cli.preflight.inspection import inspect
 
 __all__ = ["inspect"]

@@ -1,79 +1,67 @@
-"""Preflight: each stack of a cloud assembly, beside what is deployed under its name."""
+"""Preflight: pairs each synthesized stack with the stack that is deployed under its name."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from botocore.exceptions import ClientError
 
-from stepsaga.cli.inputs import read_file
+from stepsaga.cfn.assembly import nested_template, read_json
 from stepsaga.client.discovery import pages
 from stepsaga.errors import SagaError
+from stepsaga.journal.dynamodb import code_of
 
 Resources = dict[str, dict[str, Any]]
-"""A template's, by logical ID."""
-
-
-class Synthesized(NamedTuple):
-    name: str
-    account: str
-    region: str
-    template: Path
-
-    def is_for(self, account: str, region: str) -> bool:
-        return self.account in (account, "unknown-account") and self.region in (region, "unknown-region")
+"""The `Resources` section of a template: each resource by its logical ID."""
 
 
 @dataclass(frozen=True)
-class Change:
-    """A deployed stack, and what it is about to become."""
+class StackChange:
+    """A deployed stack, and what the deploy is about to make of it.
+
+    Args:
+        stack: The stack's name, or its ARN if it is nested.
+        before: The resources of the deployed template.
+        after: The resources of the synthesized template.
+        physical_ids: The physical ID of each deployed resource, by its logical ID.
+        template: The synthesized template's file, or None if the deploy removes the stack.
+    """
 
     stack: str
     before: Resources
     after: Resources
-    physical: dict[str, str]
-    """By logical ID."""
+    physical_ids: dict[str, str]
+    template: Path | None = None
 
 
-def synthesized(folder: Path) -> Iterator[Synthesized]:
-    if not (folder / "manifest.json").is_file():
-        raise SagaError(f"{folder} holds no synthesized app; run `cdk synth`, or name its output with --app")
-    for name, artifact in read_file(str(folder / "manifest.json")).get("artifacts", {}).items():
-        properties = artifact.get("properties", {})
-        if artifact["type"] == "cdk:cloud-assembly":
-            yield from synthesized(folder / properties["directoryName"])
-        elif artifact["type"] == "aws:cloudformation:stack":
-            account, _, region = artifact["environment"].removeprefix("aws://").partition("/")
-            yield Synthesized(properties.get("stackName", name), account, region, folder / properties["templateFile"])
+def stack_changes(cloudformation: Any, stack: str, template: Path | None) -> Iterator[StackChange]:
+    """List the change to a stack, then the changes to the stacks nested in it. A stack that is not deployed has none.
 
-
-def changes(cloudformation: Any, stack: str, template: Path | None) -> Iterator[Change]:
-    """For a stack and those nested in it. Nothing if it is not deployed. No template means that it is removed."""
+    Args:
+        cloudformation: A boto3 client of CloudFormation.
+        stack: The stack's name or ARN.
+        template: The synthesized template's file, or None if the deploy removes the stack.
+    """
     try:
-        found = list(pages(cloudformation, "list_stack_resources", "StackResourceSummaries", StackName=stack))
+        deployed = cloudformation.get_template(StackName=stack, TemplateStage="Original")["TemplateBody"]
     except ClientError as error:
-        if "does not exist" in str(error):
+        # CloudFormation has no error code for a missing stack, but the name is all that can be invalid in this call.
+        if code_of(error) == "ValidationError":
             return
         raise
-    deployed = cloudformation.get_template(StackName=stack, TemplateStage="Original")["TemplateBody"]
     if not isinstance(deployed, dict):
         raise SagaError(f"the deployed template of {stack} is not JSON, so it cannot be compared with the app's")
-    change = Change(
+    summaries = pages(cloudformation, "list_stack_resources", "StackResourceSummaries", StackName=stack)
+    change = StackChange(
         stack,
         deployed.get("Resources", {}),
-        read_file(str(template)).get("Resources", {}) if template else {},
-        {each["LogicalResourceId"]: each["PhysicalResourceId"] for each in found if each.get("PhysicalResourceId")},
+        read_json(template).get("Resources", {}) if template else {},
+        {each["LogicalResourceId"]: each["PhysicalResourceId"] for each in summaries if each.get("PhysicalResourceId")},
+        template,
     )
     yield change
     for name, resource in change.before.items():
-        if resource["Type"] == "AWS::CloudFormation::Stack" and name in change.physical:
-            inner = _nested(template, change.after[name]) if template and name in change.after else None
-            yield from changes(cloudformation, change.physical[name], inner)
-
-
-def _nested(parent: Path, resource: dict[str, Any]) -> Path:
-    file: str | None = resource.get("Metadata", {}).get("aws:asset:path")
-    if file is None:
-        raise SagaError(f"{parent} does not say where its nested templates are; synthesize with --asset-metadata")
-    return parent.parent / file
+        if resource["Type"] == "AWS::CloudFormation::Stack" and name in change.physical_ids:
+            nested = nested_template(template, change.after[name]) if template and name in change.after else None
+            yield from stack_changes(cloudformation, change.physical_ids[name], nested)

@@ -1,4 +1,8 @@
-"""Local runs of a synthesized stack: its resources in moto, its functions' environments, and its roles' limits."""
+"""Local stack: runs a saga inside its synthesized CDK app.
+
+The app's resources are created in moto, each function gets its own environment, and every AWS call is checked against
+the caller's role.
+"""
 
 from stepsaga.errors import SagaError
 

@@ -1,12 +1,15 @@
-"""Local stack: what is known of a SagaMachine once its app is synthesized. Runners share it."""
+"""Local stack: what the synthesized app says about a SagaMachine. It is worked out once, and runners share it."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from stepsaga.cfn.assembly import assets_in, stacks_in
+from stepsaga.cfn.environment import AwsEnvironment
+from stepsaga.cfn.iam import IamRequest
+from stepsaga.cfn.template import AppTemplates
 from stepsaga.compiler import Site
 from stepsaga.compiler.states import states_in
 from stepsaga.errors import SagaError
@@ -14,58 +17,62 @@ from stepsaga.journal.aws import AwsBackend, unqualified
 from stepsaga.local.offline import halt
 from stepsaga.local.release import Release, filled
 from stepsaga.local.stack import MissingGrant, delivery, host, policy
-from stepsaga.local.stack.demands import Demand, Demands
-from stepsaga.local.stack.functions import LambdaFunction, assets_in
+from stepsaga.local.stack.demands import IamRequests
+from stepsaga.local.stack.functions import LambdaFunction
 from stepsaga.local.stack.resources import Resources, owner_of, progress_table
-from stepsaga.local.stack.tasks import Task
-from stepsaga.local.stack.template import Place, Templates
+from stepsaga.local.stack.tasks import ServiceCall
 
-_ANYWHERE = Place("123456789012", "us-east-1")
-_WRITES_WITH_A_NEW_KEY = ("sqs:SendMessage", "sns:Publish", "s3:PutObject")
-_READS_WITH_THE_KEY = ("dynamodb:", "sqs:SendMessage", "sqs:ReceiveMessage", "sns:Publish", "s3:GetObject")
+_DEFAULT_ENVIRONMENT = AwsEnvironment("123456789012", "us-east-1")
+# On a resource that is encrypted with a customer managed key, these actions also need a permission on the key.
+_NEEDS_GENERATE_DATA_KEY = ("sqs:SendMessage", "sns:Publish", "s3:PutObject")
+_NEEDS_DECRYPT = ("dynamodb:", "sqs:SendMessage", "sqs:ReceiveMessage", "sns:Publish", "s3:GetObject")
 
 
-def _synthesize(machine: Any) -> tuple[Templates, Path]:
-    from aws_cdk import NestedStack, Stack, Stage, Token  # Already imported by whoever made the machine.
+def _synthesize(machine: Any) -> tuple[AppTemplates, Path]:
+    from aws_cdk import NestedStack, Stack, Stage, Token  # Whoever made the machine has imported it already.
 
     stage, home = Stage.of(machine), Stack.of(machine)
     assert stage is not None
-    # Forced, because the app may have grown since it was last synthesized.
+    # Synthesis is forced, because the app may have grown since it was last synthesized.
     folder = Path(stage.synth(force=True, skip_validation=True).directory)
-    artifacts = json.loads((folder / "manifest.json").read_bytes())["artifacts"]
-    files = {
-        artifact["properties"].get("stackName", id): folder / artifact["properties"]["templateFile"]
-        for id, artifact in artifacts.items()
-        if artifact["type"] == "aws:cloudformation:stack"
-    }
+    # A stage inside this one is deployed separately, and has its templates in a folder of its own.
+    files = {stack.name: stack.template for stack in stacks_in(folder) if stack.template.parent == folder}
+    # Only the CDK command adds the metadata that names nested templates, so here the construct tree is asked.
     nested = {}
     for inner in stage.node.find_all() if any(folder.glob("*.nested.template.json")) else ():
         if isinstance(inner, NestedStack) and (parent := inner.nested_stack_parent) and inner.nested_stack_resource:
             id = parent.resolve(inner.nested_stack_resource.logical_id)
             nested[folder / parent.template_file, id] = folder / inner.template_file
-    account = _ANYWHERE.account if Token.is_unresolved(home.account) else home.account
-    region = _ANYWHERE.region if Token.is_unresolved(home.region) else home.region
-    return Templates(Place(account, region), files, nested), folder
+    account = _DEFAULT_ENVIRONMENT.account if Token.is_unresolved(home.account) else home.account
+    region = _DEFAULT_ENVIRONMENT.region if Token.is_unresolved(home.region) else home.region
+    return AppTemplates(AwsEnvironment(account, region), files, nested), folder
 
 
 class Blueprint:
+    """The roles, functions and resources of a SagaMachine's app. Creating one synthesizes the app.
+
+    Args:
+        machine: The SagaMachine.
+    """
+
     def __init__(self, machine: Any) -> None:
         self.machine = machine
         self.templates, self._folder = _synthesize(machine)
-        templates, place = self.templates, self.templates.place
+        templates, place = self.templates, self.templates.environment
         self.place = place
         self.arn: str = self.resolve(machine.state_machine.state_machine_arn, machine)
         deployed = {resource.arn: resource for resource in templates.of_type("AWS::StepFunctions::StateMachine")}
         self.other_machines = deployed.keys() - {self.arn}
         self.role: str = deployed[self.arn].get("RoleArn")
         self.values: dict[str, str] = deployed[self.arn].get("DefinitionSubstitutions")
+        """The value of each placeholder in the definition."""
 
         self.roles = policy.roles_of(templates)
         named = {arn for role in self.roles.values() for own in role.statements if own.allows for arn in own.resources}
         self.resources = Resources(templates, named)
         self.table = place.arn("dynamodb", f"table/{self.values['Table']}")
         self.resources.steps.setdefault(self.table, [progress_table(self.values["Table"])])
-        self.demands = Demands(place, self.resources.partition_keys)
+        self.demands = IamRequests(place, self.resources.partition_keys)
 
         assets = assets_in(self._folder)
         functions = (LambdaFunction(resource, assets) for resource in templates.of_type("AWS::Lambda::Function"))
@@ -77,12 +84,12 @@ class Blueprint:
         bound = filter(None, map(self.function, self.values.values()))
         everyone = [*self._functions.values(), *nearby, *bound, *self.own.values()]
         self.variables = {name: value for function in everyone for name, value in function.settings.items()}
-        """For code outside any function. Where functions disagree, those nearest to this machine have their way."""
+        """The variables that code outside any function sees. On a conflict, the function nearest this machine wins."""
         self.routes = delivery.Routes(self)
 
         states = dict(states_in(machine.compiled.definition))
-        self.tasks: dict[Site, tuple[Task, dict[str, Any]]] = {
-            site: (Task.parse(states[name]["Resource"]), filled(states[name], self.values))
+        self.tasks: dict[Site, tuple[ServiceCall, dict[str, Any]]] = {
+            site: (ServiceCall.parse(states[name]["Resource"]), filled(states[name], self.values))
             for name, site in machine.compiled.sites.items()
             if site.external
         }
@@ -94,7 +101,12 @@ class Blueprint:
         self.dry_backend: Callable[[str | None], AwsBackend] = cache(self._dry_backend)
 
     def resolve(self, value: Any, scope: Any) -> Any:
-        """A value with CDK's tokens in it, as the stack of `scope` sees it."""
+        """Return what a value with CDK tokens is in the local stack.
+
+        Args:
+            value: The value, such as `queue.queue_url`.
+            scope: A construct of the stack in which to resolve it.
+        """
         from aws_cdk import Stack
 
         stack = Stack.of(scope)
@@ -107,7 +119,11 @@ class Blueprint:
             ) from None
 
     def function(self, name: str) -> LambdaFunction | None:
-        """By its name or ARN, with or without a version."""
+        """Find one of the app's functions, or return None.
+
+        Args:
+            name: Its name or ARN, with or without a version.
+        """
         arn = name if name.startswith("arn:") else self.place.arn("lambda", f"function:{name}")
         return self._functions.get(unqualified(arn))
 
@@ -122,29 +138,42 @@ class Blueprint:
         return host.dry_backend(self.arn, definition, partial(self.check, role))
 
     def check(self, role: str | None, service: str, operation: str, request: dict[str, Any]) -> None:
-        if role in self.roles:
-            for demand in self.demands.of(service, operation, request):
-                self.require(role, demand)
+        """End the local run with MissingGrant unless a role may make an API call.
 
-    def require(self, role: str | None, demand: Demand) -> None:
-        """Halts the run with MissingGrant. A role that the app only imports is given the benefit of the doubt."""
+        Args:
+            role: The caller's ARN, or None for test code, which may do anything.
+            service: The service's name in boto3.
+            operation: The operation's name in the API.
+            request: The call's parameters.
+        """
+        if role in self.roles:
+            for iam_request in self.demands.of(service, operation, request):
+                self.require(role, iam_request)
+
+    def require(self, role: str | None, iam_request: IamRequest) -> None:
+        """End the local run with MissingGrant unless a role has a permission, and those on KMS that go with it.
+
+        Args:
+            role: The caller's ARN. None may do anything, and so may a role that the app only imports.
+            iam_request: What IAM is asked.
+        """
         if (known := self.roles.get(role or "")) is None:
             return
-        for needed in (demand, *self._for_encryption(demand)):
+        for needed in (iam_request, *self._kms_requests(iam_request)):
             if why := known.refusal(needed):
                 where = f" on {needed.resource}" if needed.resource else ""
                 users = ", ".join(function.name for function in self._functions.values() if function.role == role)
                 who = f"the role {known.name}" + (f" (of {users})" if users else "")
                 halt(MissingGrant(f"{who} may not call {needed.action}{where}: {why}; grant it in the CDK app"))
 
-    def _for_encryption(self, demand: Demand) -> Iterator[Demand]:
+    def _kms_requests(self, iam_request: IamRequest) -> Iterator[IamRequest]:
         keys = self.resources.encryption_keys
-        if keys and (key := keys.get(owner_of(demand.resource or ""))):
-            if demand.action.startswith(_WRITES_WITH_A_NEW_KEY):
-                yield Demand("kms:GenerateDataKey", key)
-            if demand.action.startswith(_READS_WITH_THE_KEY):
-                yield Demand("kms:Decrypt", key)
+        if keys and (key := keys.get(owner_of(iam_request.resource or ""))):
+            if iam_request.action.startswith(_NEEDS_GENERATE_DATA_KEY):
+                yield IamRequest("kms:GenerateDataKey", key)
+            if iam_request.action.startswith(_NEEDS_DECRYPT):
+                yield IamRequest("kms:Decrypt", key)
 
 
 blueprint_of = cache(Blueprint)
-"""jsii keeps every construct alive in any case."""
+"""Returns a machine's one Blueprint. The cache keeps the machine alive, but jsii does that in any case."""

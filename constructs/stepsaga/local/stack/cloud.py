@@ -1,9 +1,10 @@
-"""Local stack: moto in place of AWS, for every botocore client in the process.
+"""Local stack: sends the calls of every botocore client in the process to moto instead of AWS.
 
-Calls are diverted in botocore's client class, so it does not matter when a client was made, or with which
-credentials, endpoint, proxy or Region: none of them is consulted.
+Calls are diverted by patching botocore's client class. So it does not matter when a client was made, and its
+credentials, endpoint, proxy and Region are never consulted.
 """
 
+import json
 import os
 import pickle
 from collections.abc import Callable, Mapping
@@ -25,8 +26,8 @@ from moto.core.models import botocore_stubber
 from moto.dynamodb.models import dynamodb_backends
 from moto.s3.models import s3_backends
 
+from stepsaga.cfn.environment import AwsEnvironment
 from stepsaga.errors import SagaError
-from stepsaga.local.stack.template import Place
 
 Request = dict[str, Any]
 Variables = Mapping[str, str | None]
@@ -34,11 +35,15 @@ Variables = Mapping[str, str | None]
 _resolve, _send = BaseClient._resolve_endpoint_ruleset, BaseClient._make_request  # type: ignore[attr-defined]
 _DIRECT = Config(signature_version=UNSIGNED, retries={"total_max_attempts": 1})
 _moto = BotocoreStubber()
-_empty_tables: dict[tuple[Place, str], bytes] = {}
+_empty_tables: dict[tuple[AwsEnvironment, str], bytes] = {}
 
 
 def set_variables(variables: Variables) -> Variables:
-    """None unsets a variable. Returns what undoes the change."""
+    """Change environment variables, and return the argument with which a second call undoes the change.
+
+    Args:
+        variables: The new values. None unsets a variable.
+    """
     before = {name: old for name, value in variables.items() if (old := os.environ.get(name)) != value}
     for name in before:
         if (value := variables[name]) is None:
@@ -48,32 +53,32 @@ def set_variables(variables: Variables) -> Variables:
     return before
 
 
-def _harmless_shell(place: Place) -> Variables:
-    """In case a client is made, or a program is started, while the stack is open."""
+def _dummy_aws_settings(environment: AwsEnvironment) -> Variables:
+    """Hide the user's AWS settings from any client that is made, or program started, while the stack is open."""
     return {
         **{name: None for name in os.environ if name.startswith(("AWS_", "MOTO_"))},
         "AWS_ACCESS_KEY_ID": "local",
         "AWS_SECRET_ACCESS_KEY": "local",
-        "AWS_REGION": place.region,
-        "AWS_DEFAULT_REGION": place.region,
+        "AWS_REGION": environment.region,
+        "AWS_DEFAULT_REGION": environment.region,
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "AWS_EC2_METADATA_DISABLED": "true",
-        "MOTO_ACCOUNT_ID": place.account,
+        "MOTO_ACCOUNT_ID": environment.account,
     }
 
 
 @cache
-def _session(place: Place) -> boto3.Session:
-    return boto3.Session(region_name=place.region)
+def _session(environment: AwsEnvironment) -> boto3.Session:
+    return boto3.Session(region_name=environment.region)
 
 
 @cache
-def _client(place: Place, service: str) -> Any:
+def _client(environment: AwsEnvironment, service: str) -> Any:
     def answer(request: Any, **_: Any) -> AWSResponse:
-        # Unsigned, so moto must read the Region from the URL or from here.
+        # moto reads the Region from the URL or from this header, which an unsigned request would lack.
         request.headers["Authorization"] = (
-            f"AWS4-HMAC-SHA256 Credential=local/20000101/{place.region}/{signing}/aws4_request"
+            f"AWS4-HMAC-SHA256 Credential=local/20000101/{environment.region}/{signing}/aws4_request"
         )
         try:
             reply = _moto.process_request(request)
@@ -83,9 +88,10 @@ def _client(place: Place, service: str) -> Any:
             raise SagaError(f"moto cannot answer this call to {service} ({request.url}); stub or patch what makes it")
         return AWSResponse(request.url, reply[0], reply[1], MockRawResponse(reply[2]))  # type: ignore[arg-type]
 
-    client: Any = _session(place).client(service, config=_DIRECT)  # type: ignore[call-overload]
+    client: Any = _session(environment).client(service, config=_DIRECT)  # type: ignore[call-overload]
     signing = client.meta.service_model.signing_name
-    client.meta.events.unregister("before-send", botocore_stubber)  # It would answer too, inside a user's mock_aws.
+    # Inside a user's mock_aws, moto's own hook would carry out the request a second time.
+    client.meta.events.unregister("before-send", botocore_stubber)
     client.meta.events.register("before-send", answer)
     return client
 
@@ -108,7 +114,7 @@ def _diverted_send(client: Any, model: Any, prepared: Request, context: Request)
 
 
 def _stores() -> list[dict[Any, Any]]:
-    """The dictionaries in which moto keeps everything."""
+    """List the global dictionaries in which moto keeps all of its resources."""
     services = vars(BackendDict)["_instances"]
     return [s3_backends.bucket_accounts, *(regions for service in services for regions in service.values())]
 
@@ -126,23 +132,31 @@ def _give_to_moto(taken: list[tuple[dict[Any, Any], dict[Any, Any]]]) -> None:
 
 
 class Cloud:
-    """One runner's resources. Several may be open; the one that was used last is in force.
+    """One runner's resources in moto.
 
-    `before` sees each request and may refuse it. `after` sees those that succeeded.
+    moto's state is global, so when several runners are open, only the one that was used last is active. The resources
+    of the others are set aside until they are activated again.
+
+    Args:
+        environment: The account and Region that hold the resources.
+        variables: The environment variables to set while this cloud is active.
+        before: Called with the service, the operation and the parameters of each call. It may raise to refuse the call.
+        after: Called with the same and the response, for each call that succeeded.
+        patches: Returns a context manager, which is entered for as long as this cloud is active.
     """
 
     current: ClassVar["Cloud | None"] = None
-    _waiting: ClassVar["WeakKeyDictionary[Cloud, None]"] = WeakKeyDictionary()
+    _suspended: ClassVar["WeakKeyDictionary[Cloud, None]"] = WeakKeyDictionary()
 
     def __init__(
         self,
-        place: Place,
+        environment: AwsEnvironment,
         variables: Variables,
         before: Callable[[str, str, Request], None],
         after: Callable[[str, str, Request, Any], None],
         patches: Callable[[], Any],
     ) -> None:
-        self.place = place
+        self.environment = environment
         self.variables = variables
         self.before = before
         self.after = after
@@ -152,26 +166,46 @@ class Cloud:
         self._closed = False
 
     def client(self, service: str) -> Any:
-        return _client(self.place, service)
+        """Return a boto3 client that moto answers.
+
+        Args:
+            service: The service's name in boto3.
+        """
+        return _client(self.environment, service)
 
     def counterpart(self, service: str, operation: str) -> tuple[Any, Any]:
-        """Our client and its model of an operation. It would cache, for ever, each model of another client's."""
+        """Return our own client for a service, and that client's model of an operation.
+
+        The caller's model is not used, because our client would keep each such model in a cache for ever.
+
+        Args:
+            service: The service's name in boto3.
+            operation: The operation's name in the API.
+        """
         client = self.client(service)
         return client, client.meta.service_model.operation_model(operation)
 
     def create(self, service: str, method: str, request: Request) -> None:
-        """Make a request that `before` does not see. A table is copied from the last one that was made alike."""
+        """Create a resource, without showing the call to `before`.
+
+        To save time, a table is copied from an empty one that an identical request created earlier.
+
+        Args:
+            service: The service's name in boto3.
+            method: The client's method, such as "create_table".
+            request: The method's arguments.
+        """
         if service != "dynamodb":
-            self._unseen(service, method, request)
+            self._call_unchecked(service, method, request)
             return
-        tables, name = dynamodb_backends[self.place.account][self.place.region].tables, request["TableName"]
-        if empty := _empty_tables.get(key := (self.place, repr(request))):
+        tables, name = dynamodb_backends[self.environment.account][self.environment.region].tables, request["TableName"]
+        if empty := _empty_tables.get(key := (self.environment, json.dumps(request))):
             tables[name] = pickle.loads(empty)
         else:
-            self._unseen(service, method, request)
+            self._call_unchecked(service, method, request)
             _empty_tables[key] = pickle.dumps(tables[name])
 
-    def _unseen(self, service: str, method: str, request: Request) -> None:
+    def _call_unchecked(self, service: str, method: str, request: Request) -> None:
         before, self.before = self.before, lambda *_: None
         try:
             getattr(self.client(service), method)(**request)
@@ -179,38 +213,46 @@ class Cloud:
             self.before = before
 
     def replace_variables(self, variables: Variables) -> None:
+        """Switch to the environment variables of a new deploy.
+
+        Args:
+            variables: The variables to set in place of the current ones.
+        """
         self.activate()
         self.suspend()
         self.variables = variables
         self.activate()
 
     def activate(self) -> None:
+        """Make this the cloud that every client talks to, and suspend the one that was active."""
         if Cloud.current is self:
             return
         if self._closed:
             raise SagaError("this LocalRunner is closed, and its resources are gone; make a new one")
         if Cloud.current:
-            Cloud._waiting[Cloud.current] = None
+            Cloud._suspended[Cloud.current] = None
             Cloud.current.suspend()
-        Cloud._waiting.pop(self, None)
+        Cloud._suspended.pop(self, None)
         undo = self._undo
         undo.callback(_give_to_moto, _take_from_moto())
         _give_to_moto(self._content)
-        undo.callback(set_variables, set_variables({**self.variables, **_harmless_shell(self.place)}))
+        undo.callback(set_variables, set_variables({**self.variables, **_dummy_aws_settings(self.environment)}))
         undo.enter_context(patch.object(BaseClient, "_resolve_endpoint_ruleset", _diverted_resolve))
         undo.enter_context(patch.object(BaseClient, "_make_request", _diverted_send))
-        undo.enter_context(patch.object(boto3, "DEFAULT_SESSION", _session(self.place)))
+        undo.enter_context(patch.object(boto3, "DEFAULT_SESSION", _session(self.environment)))
         undo.enter_context(self._patches())
         Cloud.current = self
 
     def suspend(self) -> None:
+        """Set this cloud's resources aside, and restore botocore, moto and the environment variables."""
         self._content = _take_from_moto()
-        # moto remembers every object that it ever made, for a dashboard.
+        # moto keeps every object that it ever made for its dashboard, which would be a memory leak here.
         reset_model_data()
         self._undo.close()
         Cloud.current = None
 
     def close(self) -> None:
+        """Discard the resources, and activate the cloud that was suspended last, if there is one."""
         if self._closed:
             return
         self.activate()
@@ -219,5 +261,5 @@ class Cloud:
             regions.reset()  # Closes the objects' temporary files.
         self.suspend()
         self._closed, self._content = True, []
-        for cloud in list(Cloud._waiting)[-1:]:
+        for cloud in list(Cloud._suspended)[-1:]:
             cloud.activate()

@@ -1,24 +1,15 @@
-"""Local stack: what IAM is asked when a request is made."""
+"""Local stack: works out which actions and resources IAM checks when an API call is made."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from stepsaga.cfn.environment import AwsEnvironment
+from stepsaga.cfn.iam import IamRequest
 from stepsaga.journal.aws import unqualified
-from stepsaga.local.stack.template import Place
 
+Demand = IamRequest
 
-class Demand(NamedTuple):
-    action: str
-    resource: str | None
-    """None where we cannot tell, so that only the action is judged."""
-    subject: str | None = None
-    """The item's partition key or the event's source: what a condition in `JUDGED` is about."""
-
-
-JUDGED = ("dynamodb:leadingkeys", "events:source")
-
-
-# Where IAM's name for a service or an action is not the SDK's.
+# These tables list the services and actions whose name in IAM differs from their name in the SDK.
 _PREFIXES = {
     "stepfunctions": "states",
     "sesv2": "ses",
@@ -55,8 +46,8 @@ _IN_TRANSACTION = {
 }
 _PARTIQL = {"ExecuteStatement": "", "BatchExecuteStatement": "Statements", "ExecuteTransaction": "TransactStatements"}
 _ARN_PARAMETERS = ("executionArn", "TopicArn", "TargetArn", "StreamARN", "StreamArn", "RoleArn")
-# By service: the parameter that holds a name or an ARN, and the ARN's last part for a name.
-_NAMED = {
+# For each service: the parameter that holds a name or an ARN, and the format that turns a name into the ARN's end.
+_NAME_PARAMETERS = {
     "lambda": ("FunctionName", "function:{}"),
     "kinesis": ("StreamName", "stream/{}"),
     "ssm": ("Name", "parameter/{}"),
@@ -64,15 +55,26 @@ _NAMED = {
 }
 
 
-class Demands:
-    """`partition_keys` names each table's partition key, by the table's ARN."""
+class IamRequests:
+    """Translates API calls into the requests that IAM evaluates.
 
-    def __init__(self, place: Place, partition_keys: dict[str, str]) -> None:
-        self._place = place
+    Args:
+        environment: The account and Region, for resources that a call gives by name.
+        partition_keys: The name of the partition key of each table and index, by its ARN.
+    """
+
+    def __init__(self, environment: AwsEnvironment, partition_keys: dict[str, str]) -> None:
+        self._environment = environment
         self._partition_keys = partition_keys
 
-    def of(self, service: str, operation: str, request: dict[str, Any]) -> Iterator[Demand]:
-        """`service` is boto3's name for it, and `request` has DynamoDB's values in their typed form."""
+    def of(self, service: str, operation: str, request: dict[str, Any]) -> Iterator[IamRequest]:
+        """List what IAM is asked for one API call.
+
+        Args:
+            service: The service's name in boto3.
+            operation: The operation's name in the API, such as "PutItem".
+            request: The call's parameters. DynamoDB values are in their typed form, such as `{"S": "text"}`.
+        """
         if service == "dynamodb":
             yield from self._dynamodb(operation, request)
             return
@@ -84,18 +86,28 @@ class Demands:
             yield from self._s3(action, request)
         elif action == "events:PutEvents":
             for entry in request.get("Entries", ()):
-                yield Demand(action, self.bus(entry.get("EventBusName", "default")), entry.get("Source"))
+                yield IamRequest(action, self.bus(entry.get("EventBusName", "default")), entry.get("Source"))
         else:
-            yield Demand(action, self._resource(service, request))
+            yield IamRequest(action, self._resource(service, request))
 
     def bus(self, name: str) -> str:
+        """Return the ARN of an event bus.
+
+        Args:
+            name: The bus's name or ARN.
+        """
         return self._arn("events", "event-bus/{}", name)
 
     def queue(self, url: str) -> str:
-        return self._place.arn("sqs", url.rpartition("/")[2])
+        """Return the ARN of a queue.
 
-    def _arn(self, service: str, shape: str, name: str) -> str:
-        return name if name.startswith("arn:") else self._place.arn(service, shape.format(name.lstrip("/")))
+        Args:
+            url: The queue's URL or name.
+        """
+        return self._environment.arn("sqs", url.rpartition("/")[2])
+
+    def _arn(self, service: str, arn_format: str, name: str) -> str:
+        return name if name.startswith("arn:") else self._environment.arn(service, arn_format.format(name.lstrip("/")))
 
     def _resource(self, service: str, request: dict[str, Any]) -> str | None:
         if service == "sqs":
@@ -104,23 +116,23 @@ class Demands:
         if "stateMachineArn" in request:
             # A version or an alias is authorized by its state machine's ARN.
             return unqualified(request["stateMachineArn"])
-        parameter, shape = _NAMED.get(service, ("", ""))
+        parameter, arn_format = _NAME_PARAMETERS.get(service, ("", ""))
         if parameter in request:
             qualifier = f":{request['Qualifier']}" if "Qualifier" in request else ""
-            return self._arn(service, shape, request[parameter]) + qualifier
+            return self._arn(service, arn_format, request[parameter]) + qualifier
         return next((request[name] for name in _ARN_PARAMETERS if name in request), None)
 
-    def _s3(self, action: str, request: dict[str, Any]) -> Iterator[Demand]:
-        prefix = f"arn:{self._place.partition}:s3:::"
+    def _s3(self, action: str, request: dict[str, Any]) -> Iterator[IamRequest]:
+        prefix = f"arn:{self._environment.partition}:s3:::"
         if source := request.get("CopySource"):
             path = source if isinstance(source, str) else f"{source['Bucket']}/{source['Key']}"
-            yield Demand("s3:GetObject", prefix + path.lstrip("/").partition("?")[0])
+            yield IamRequest("s3:GetObject", prefix + path.lstrip("/").partition("?")[0])
         for named in request.get("Delete", {}).get("Objects", [request]):
             versioned = "VersionId" in named and action in ("s3:GetObject", "s3:DeleteObject")
             key = f"/{named['Key']}" if "Key" in named else ""
-            yield Demand(f"{action}Version" if versioned else action, prefix + request["Bucket"] + key)
+            yield IamRequest(f"{action}Version" if versioned else action, prefix + request["Bucket"] + key)
 
-    def _dynamodb(self, operation: str, request: dict[str, Any]) -> Iterator[Demand]:
+    def _dynamodb(self, operation: str, request: dict[str, Any]) -> Iterator[IamRequest]:
         if operation in ("TransactWriteItems", "TransactGetItems"):
             for item in request.get("TransactItems", ()):
                 for kind in item.keys() & _IN_TRANSACTION:
@@ -133,24 +145,24 @@ class Demands:
                 yield from (self._item(operation, table, fields) for write in writes for fields in write.values())
         elif operation in _PARTIQL:
             for statement in request.get(_PARTIQL[operation], [request]):
-                yield Demand(f"dynamodb:PartiQL{statement.get('Statement', '').strip()[:6].title()}", None)
+                yield IamRequest(f"dynamodb:PartiQL{statement.get('Statement', '').strip()[:6].title()}", None)
         elif "TableName" in request:
             yield self._item(operation, request["TableName"], request)
         else:
-            yield Demand(f"dynamodb:{operation}", None)
+            yield IamRequest(f"dynamodb:{operation}", None)
 
-    def _item(self, action: str, table: str, request: dict[str, Any]) -> Demand:
+    def _item(self, action: str, table: str, request: dict[str, Any]) -> IamRequest:
         arn = self._arn("dynamodb", "table/{}", table)
         if "IndexName" in request:
             arn += f"/index/{request['IndexName']}"
-        # A table that the app only imports is taken for a progress table, the one kind whose key we know.
+        # A table that the app only imports is assumed to be a progress table, the only kind whose key we know.
         name = self._partition_keys.get(arn, "listed" if "IndexName" in request else "pk")
         value = (request.get("Key") or request.get("Item") or _equalities(request)).get(name)
-        return Demand(f"dynamodb:{action}", arn, str(*value.values()) if isinstance(value, dict) else None)
+        return IamRequest(f"dynamodb:{action}", arn, str(*value.values()) if isinstance(value, dict) else None)
 
 
 def _equalities(query: dict[str, Any]) -> dict[str, Any]:
-    """The attributes that a key condition fixes."""
+    """Return the attributes that a query's key condition compares with `=`, and their values."""
     words = query.get("KeyConditionExpression", "").replace("(", " ").replace(")", " ").replace("=", " = ").split()
     names, values = query.get("ExpressionAttributeNames", {}), query.get("ExpressionAttributeValues", {})
     triples = zip(words, words[1:], words[2:], strict=False)

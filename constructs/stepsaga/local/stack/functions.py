@@ -11,16 +11,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from stepsaga.cfn.template import Resource
 from stepsaga.errors import SagaError
 from stepsaga.local.offline import halt
 from stepsaga.local.stack import imports
-from stepsaga.local.stack.template import Resource
 from stepsaga.protocol.names import MODULES, PARTICIPANT
 from stepsaga.runtime.code import Code
 
 
 @dataclass(frozen=True)
 class LambdaContext:
+    """The `context` argument of a handler, with the attributes that Lambda's own has under these names."""
+
     function_name: str
     invoked_function_arn: str
     aws_request_id: str
@@ -32,7 +34,12 @@ class LambdaContext:
 
 
 class LambdaFunction:
-    """`assets` gives the folder of each asset by its S3 key."""
+    """A Lambda function of the app, which can be run in this process if its code is Python and is at hand.
+
+    Args:
+        resource: The function's resource in its template.
+        assets: The local file or folder of each asset, by its S3 key.
+    """
 
     def __init__(self, resource: Resource, assets: dict[str, Path]) -> None:
         self.name, self.arn = resource.name, resource.arn
@@ -43,49 +50,53 @@ class LambdaFunction:
         given = resource.get("Environment", {}).get("Variables", {})
         self.variables = {name: str(value) for name, value in given.items()}
         self.settings = {name: value for name, value in self.variables.items() if name not in (MODULES, PARTICIPANT)}
+        """Its environment variables, without the two that tell stepsaga's runtime which code to load."""
         self.environment = self.variables | {
             "AWS_LAMBDA_FUNCTION_NAME": self.name,
             "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
             "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(self.memory),
         }
-        self.modules: imports.Modules | None = None
-        """Its own copies, which must be in place while it runs."""
+        self.modules: imports.PrivateModules | None = None
+        """Its private copies of modules, which must be entered while it runs."""
         self._module, _, self._entry = resource.get("Handler", "").replace("/", ".").rpartition(".")
         code = resource.get("Code")
-        self._folder = assets.get(code.get("S3Key"))
+        asset = assets.get(code.get("S3Key"))
+        self._folder = asset if asset and asset.is_dir() else None
         self._inline = code.get("ZipFile") if self._module == "index" else None
-        # A Bundle's wheels are built for Lambda, and a skipped one holds nothing. Its sources can be imported here.
+        # A Bundle is not run from its folder, because its wheels are built for Lambda and a skipped one is empty.
+        # Its sources are imported from where they are in this process.
         self._bundled = (self._folder / "stepsaga").is_dir() if self._folder else "ZipFile" in code and not self._inline
         self.is_local = resource.get("Runtime", "").startswith("python") and bool(
             self._bundled or self._inline or self._folder
         )
         """Whether its code can be run here."""
 
-    def _isolate(self, modules: imports.Modules) -> None:
-        """Called while the function is in force, and whoever ends that takes the modules out again."""
+    def _isolate(self, modules: imports.PrivateModules) -> None:
+        """Enter the copies now, since the function is already running. The local stack exits them when it stops."""
         self.modules = modules
         modules.__enter__()
 
     @cached_property
     def code(self) -> Code | None:
-        """Of a participant or the control function. None if the modules that are imported already will do."""
+        """The code of a participant or the control function, or None if it needs no private copy of any module."""
         modules = self.variables.get(MODULES, "").split()
-        if not (names := imports.reading(self.settings, modules)):
+        if not (names := imports.modules_reading(self.settings, modules)):
             return None
         if not self.modules:
-            self._isolate(imports.Modules(names))
+            self._isolate(imports.PrivateModules(names))
         with self._loading("give the function the variables that its modules read"):
             return Code.imported(self.variables.get(PARTICIPANT), modules)
 
     @cached_property
     def handler(self) -> Callable[[Any, LambdaContext], Any]:
+        """The Python function that Lambda would call."""
         with self._loading("install what it imports, set the variables that it reads, or give its step a stub"):
             found: Callable[[Any, LambdaContext], Any] = getattr(self._import(), self._entry)
             return found
 
     @contextmanager
     def _loading(self, advice: str) -> Iterator[None]:
-        """Code that cannot start is no failed step, and no retry or compensation should hide it."""
+        """End the local run if loading fails. That is not a failed step, so no retry or compensation may hide it."""
         try:
             yield
         except Exception as error:
@@ -97,24 +108,22 @@ class LambdaFunction:
             exec(compile(self._inline, f"<{self.name}>", "exec", dont_inherit=True), vars(module))
             return module
         if self._module.startswith("stepsaga."):
-            with imports.Modules([self._module]):
+            with imports.PrivateModules([self._module]):
                 return importlib.import_module(self._module)
         if self.modules is None and self._folder and not self._bundled:
-            self._isolate(imports.Modules(imports.modules_in(self._folder), self._folder))
+            self._isolate(imports.PrivateModules(imports.modules_in(self._folder), self._folder))
         elif self.modules is None and self._module in sys.modules:
-            self._isolate(imports.Modules(imports.reading(self.settings, [self._module])))
+            self._isolate(imports.PrivateModules(imports.modules_reading(self.settings, [self._module])))
         return importlib.import_module(self._module)
 
     def invoke(self, event: Any, request: str, seconds_left: Callable[[], float]) -> Any:
+        """Call the handler, and return its result as the caller of a real function would receive it.
+
+        Args:
+            event: The handler's event.
+            request: The request ID for its context.
+            seconds_left: Returns the time that remains before the function's timeout.
+        """
         context = LambdaContext(self.name, self.arn, request, self.memory, lambda: round(seconds_left() * 1000))
         # Lambda's runtime writes a Decimal as a number, and refuses other types that JSON lacks.
         return json.loads(json.dumps(self.handler(event, context), default=float))
-
-
-def assets_in(assembly: Path) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for manifest in assembly.glob("*.assets.json"):
-        for asset in json.loads(manifest.read_bytes()).get("files", {}).values():
-            if (folder := assembly / asset["source"].get("path", "")).is_dir():
-                found |= {destination["objectKey"]: folder for destination in asset["destinations"].values()}
-    return found
