@@ -29,16 +29,18 @@ class Timer:
 class Thread:
     """A function that may block on the clock. `result` is what it returned, once `done`."""
 
-    __slots__ = ("_clock", "_function", "done", "result")
+    __slots__ = ("_clock", "_function", "_is_delayed", "done", "result")
 
-    def __init__(self, clock: Clock, function: Callable[[], object]) -> None:
+    def __init__(self, clock: Clock, function: Callable[[], object], is_delayed: bool) -> None:
         self._clock = clock
         self._function = function
+        self._is_delayed = is_delayed
         self.done = False
         self.result: Any = None
 
     def _start(self) -> None:
         clock = self._clock
+        clock.active_threads += self._is_delayed
         worker = clock._idle.pop() if clock._idle else greenlet(clock._work)
         clock._busy[worker] = None
         clock._starting = self
@@ -53,8 +55,11 @@ class Clock:
 
     def __init__(self, start: float = 1_800_000_000.0, seed: int | None = None) -> None:
         self.now = start
-        self.seed = seed
-        self._shuffle = None if seed is None else random.Random(seed).random
+        self.reseed(seed)
+        self.threads = 0
+        """How many threads have been spawned and have not ended."""
+        self.active_threads = 0
+        """The same, without those that still wait out the delay that they were spawned with."""
         self._heap: list[tuple[float, float, int, Timer]] = []
         self._scheduled = 0
         self._cancelled = 0
@@ -66,6 +71,11 @@ class Clock:
         self._busy: dict[greenlet, None] = {}
         self._idle: list[greenlet] = []
         self._closing = False
+
+    def reseed(self, seed: int | None) -> None:
+        """Order the things that are scheduled from now on by this seed."""
+        self.seed = seed
+        self._shuffle = None if seed is None else random.Random(seed).random
 
     @property
     def inside(self) -> bool:
@@ -84,8 +94,10 @@ class Clock:
 
     def spawn(self, fn: Callable[[], object], delay: float = 0.0) -> Thread:
         """Run `fn` as a thread after `delay` seconds."""
-        thread = Thread(self, fn)
+        thread = Thread(self, fn, delay > 0)
         self.call_later(delay, thread._start)
+        self.threads += 1
+        self.active_threads += delay == 0
         return thread
 
     def sleep(self, seconds: float) -> None:
@@ -145,7 +157,7 @@ class Clock:
             for entry in self._heap:
                 entry[3]._callback = None
             self._heap.clear()
-            self._cancelled = 0
+            self._cancelled = self.threads = self.active_threads = 0
 
     def _work(self) -> None:
         """Run one thread after another: reusing a greenlet is several times cheaper than making one."""
@@ -156,6 +168,8 @@ class Clock:
                 thread.result = thread._function()
             finally:
                 thread.done = True
+                self.threads -= 1
+                self.active_threads -= 1
                 del self._busy[worker]
             if self._runner is None:
                 return
