@@ -244,7 +244,7 @@ PAUSE = wait(ORDER.pause)
         [when(ORDER.pause != None, [], otherwise=PAUSE)],
         [when(ORDER.pause != None, wait(1)), PAUSE],
         [when((ORDER.pause == None) & (ORDER.total > 1), end("no pause")), PAUSE],
-        [parallel(when(ORDER.pause != None, returning(int)), PAUSE)],
+        [parallel(when(ORDER.pause != None, wait(1)), [wait(1), PAUSE])],
         [attempt(returning(int), on={Rejected: []}), wait(ref("earlier"))],
     ],
 )
