@@ -1,6 +1,7 @@
-"""The example sagas, one stack each.
+"""The CDK app that deploys each example saga as a stack of its own.
 
-Context: `prefix` goes before the stacks' names; `runtime` and `architecture` choose what the functions run on.
+It reads three CDK context values. `prefix` goes before the name of each stack, and `runtime` and `architecture` choose
+what the functions run on.
 """
 
 from collections.abc import Sequence
@@ -22,8 +23,8 @@ LAMBDAS = Path(__file__).parent / "lambdas"
 RUNTIMES = {runtime.name: runtime for runtime in lambda_.Runtime.ALL}
 
 READ = ["dynamodb:GetItem"]
-KEEP = ["dynamodb:GetItem", "dynamodb:PutItem"]
-COUNT = ["dynamodb:UpdateItem"]
+READ_WRITE = ["dynamodb:GetItem", "dynamodb:PutItem"]
+UPDATE = ["dynamodb:UpdateItem"]
 
 app = cdk.App()
 bundle = Bundle(
@@ -35,7 +36,7 @@ bundle = Bundle(
 
 
 class ExampleStack(cdk.Stack):
-    """What the examples have in common. The name of each table and queue is an output."""
+    """A stack with the helpers that the examples share. It has an output for each table and queue."""
 
     def __init__(self, name: str) -> None:
         super().__init__(app, name, stack_name=f"{app.node.try_get_context('prefix') or ''}{name}")
@@ -43,7 +44,7 @@ class ExampleStack(cdk.Stack):
     def output(self, name: str, value: str) -> None:
         cdk.CfnOutput(self, f"{name}Output", key=name, value=value)
 
-    def show(self, machine: SagaMachine) -> None:
+    def output_machine(self, machine: SagaMachine) -> None:
         self.output("StateMachine", machine.state_machine.state_machine_arn)
         self.output("DeadLetters", machine.dead_letter_queue.queue_url)
 
@@ -85,7 +86,7 @@ class ExampleStack(cdk.Stack):
         events.Rule(self, name, event_bus=machine.event_bus, event_pattern=pattern, targets=[target])
 
     def plain_function(self, name: str, handler: str) -> lambda_.Function:
-        """A function that is no participant, as another team might own."""
+        """Create an ordinary Lambda function, such as another team might own. It is not a participant."""
         log_group = logs.LogGroup(self, f"{name}Logs", retention=logs.RetentionDays.THREE_MONTHS)
         role = iam.Role(self, f"{name}Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
         log_group.grant_write(role)
@@ -109,14 +110,14 @@ class ExampleStack(cdk.Stack):
 def checkout() -> SagaMachine:
     stack = ExampleStack("Checkout")
     machine = SagaMachine(stack, "Saga", saga=stepsaga.load(f"{LAMBDAS}/checkout/saga.py:checkout"), bundle=bundle)
-    stack.tables(machine.function("orders"), ORDERS=KEEP)
-    stack.tables(machine.function("inventory"), WAREHOUSE_STOCK=COUNT, WAREHOUSE_RESERVATIONS=KEEP)
-    stack.tables(machine.function("payments"), CARDS=READ, PAYMENTS=KEEP)
-    stack.tables(machine.function("shipping"), ROUTES=READ, SHIPMENTS=KEEP)
+    stack.tables(machine.function("orders"), ORDERS=READ_WRITE)
+    stack.tables(machine.function("inventory"), WAREHOUSE_STOCK=UPDATE, WAREHOUSE_RESERVATIONS=READ_WRITE)
+    stack.tables(machine.function("payments"), CARDS=READ, PAYMENTS=READ_WRITE)
+    stack.tables(machine.function("shipping"), ROUTES=READ, SHIPMENTS=READ_WRITE)
     machine.add_queue_trigger(stack.queue("NewOrders"))
     mail = targets.SqsQueue(stack.queue("Mail"))
     stack.subscribe("ToMail", machine, ["OrderPlaced", "OrderConfirmed", "OrderCancelled"], mail)
-    stack.show(machine)
+    stack.output_machine(machine)
     return machine
 
 
@@ -124,17 +125,17 @@ def onboarding() -> SagaMachine:
     stack = ExampleStack("Onboarding")
     machine = SagaMachine(stack, "Saga", saga=stepsaga.load(f"{LAMBDAS}/onboarding/saga.py:onboarding"), bundle=bundle)
     stack.tables(machine.function("identity"), VERDICTS=READ)
-    stack.tables(machine.function("directory"), ACCOUNTS=KEEP)
-    stack.tables(machine.function("billing"), PLANS=READ, SUBSCRIPTIONS=KEEP)
+    stack.tables(machine.function("directory"), ACCOUNTS=READ_WRITE)
+    stack.tables(machine.function("billing"), PLANS=READ, SUBSCRIPTIONS=READ_WRITE)
     stack.subscribe("ToMail", machine, ["UserWelcomed", "DocumentRejected"], targets.SqsQueue(stack.queue("Mail")))
-    stack.show(machine)
+    stack.output_machine(machine)
     return machine
 
 
 def trip() -> SagaMachine:
     stack = ExampleStack("Trip")
     hotel = stack.plain_function("Hotel", "trip.hotel_function.handler")
-    stack.tables(hotel, HOTEL_STOCK=COUNT, HOTEL_RESERVATIONS=KEEP)
+    stack.tables(hotel, HOTEL_STOCK=UPDATE, HOTEL_RESERVATIONS=READ_WRITE)
     # Reply tokens travel in its events, so the saga has a bus that nothing else listens to.
     bus = events.EventBus(stack, "Bus")
     machine = SagaMachine(
@@ -145,20 +146,20 @@ def trip() -> SagaMachine:
         bindings={"book": hotel, "cancel": hotel},
         event_bus=bus,
     )
-    stack.tables(machine.function("flights"), FLIGHT_STOCK=COUNT, FLIGHT_RESERVATIONS=KEEP, TICKETS=KEEP)
-    stack.tables(machine.function("cars"), CAR_STOCK=COUNT, CAR_RESERVATIONS=KEEP)
-    stack.tables(machine.function("cashier"), CARDS=READ, PAYMENTS=KEEP)
+    stack.tables(machine.function("flights"), FLIGHT_STOCK=UPDATE, FLIGHT_RESERVATIONS=READ_WRITE, TICKETS=READ_WRITE)
+    stack.tables(machine.function("cars"), CAR_STOCK=UPDATE, CAR_RESERVATIONS=READ_WRITE)
+    stack.tables(machine.function("cashier"), CARDS=READ, PAYMENTS=READ_WRITE)
     add_approval_desk(stack, machine)
-    stack.show(machine)
+    stack.output_machine(machine)
     return machine
 
 
 def add_approval_desk(stack: ExampleStack, machine: SagaMachine) -> None:
-    """The desk joins the saga by events alone: the outbox asks it, and a reply trigger takes its answer."""
+    """Connect the approval desk by events. The outbox sends it requests, and a reply trigger takes its answers."""
     inbox = stack.plain_function("DeskInbox", "trip.approval_desk.on_event")
     decide = stack.plain_function("Decide", "trip.approval_desk.decide")
     for function in (inbox, decide):
-        stack.tables(function, APPROVAL_REQUESTS=KEEP)
+        stack.tables(function, APPROVAL_REQUESTS=READ_WRITE)
     decide.add_environment("BUS", machine.event_bus.event_bus_name)
     machine.event_bus.grant_put_events_to(decide)
     stack.output("Decide", decide.function_name)

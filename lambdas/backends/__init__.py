@@ -1,1 +1,1 @@
-"""The systems that the example sagas act on, each kept in DynamoDB tables. Yours would be your own services."""
+"""The systems that the example sagas act on, kept in DynamoDB tables. They stand in for your own services."""

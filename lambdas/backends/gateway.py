@@ -1,11 +1,12 @@
-"""A card processor. Like a real one, it honours idempotency keys and refuses a key that was voided."""
+"""A card processor. Each request that changes something needs an idempotency key of its own, as at Stripe."""
 
 from decimal import Decimal
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from backends.tables import Ledger, Row, Table, commit
+from backends.provider import Provider, Request
+from backends.tables import Conflict, Row, Table, Write, commit
 from stepsaga import Rejected
 
 Money = Annotated[Decimal, Field(gt=0, max_digits=12, decimal_places=2)]
@@ -32,11 +33,11 @@ class CardDeclined(Rejected):
 
 
 class CannotVoid(Exception):
-    """Only a person can settle this authorization, with the card's issuer."""
+    """The authorization cannot be voided. Someone has to settle it with the card's issuer."""
 
 
 cards = Table("CARDS", Card)
-payments = Ledger("PAYMENTS", Authorization, undone="voided")
+payments = Provider("PAYMENTS", Authorization, undone="voided")
 
 
 def _open_card(id: str) -> Card | None:
@@ -45,33 +46,43 @@ def _open_card(id: str) -> Card | None:
 
 
 def authorize(key: str, card_id: str, amount: Decimal) -> Authorization:
-    # Asked first: once there is a hold, "declined" would be a lie, even if the card has been closed since.
-    if earlier := payments.earlier(key):
-        return earlier
+    """Hold `amount` on a card. The idempotency key `key` becomes the authorization's id."""
+    authorization = Authorization(id=key, card=card_id, amount=amount)
+    # Look for a repeat first. Once the hold exists the answer must not be "declined", even if the card is now closed.
+    if payments.is_repeat(authorization):
+        return authorization
     card = _open_card(card_id)
     if card is None or amount > card.limit:
         raise CardDeclined("the amount is over the card's limit" if card else "the card account is closed or unknown")
-    return payments.enter(Authorization(id=key, card=card_id, amount=amount))
+    return payments.enter(authorization)
 
 
 def find_receipt(authorization: Authorization) -> Receipt | None:
+    """Return the receipt if `authorization` has been captured. This does not stop a capture that is still in flight."""
     payment = payments.earlier(authorization.id)
     return Receipt(payment=payment.id, amount=payment.amount) if payment and payment.status == "captured" else None
 
 
-def capture(authorization: Authorization) -> Receipt:
-    if earlier := find_receipt(authorization):
-        return earlier
-    if not _open_card(authorization.card):
-        raise CardDeclined("the card account was closed after the authorization")
-    commit(payments.change(authorization, status="captured"))
+def capture(key: str, authorization: Authorization) -> Receipt:
+    """Take the money that `authorization` holds. `key` is the idempotency key of this request."""
+    request = Request(id=key, endpoint="capture", subject=authorization.id)
+    if not payments.is_repeat(request):
+        if find_receipt(authorization):
+            raise Conflict([authorization.id])
+        if not _open_card(authorization.card):
+            raise CardDeclined("the card account was closed after the authorization")
+        commit(payments.insert(request), payments.change(authorization, status="captured"))
     return Receipt(payment=authorization.id, amount=authorization.amount)
 
 
-def void(key: str) -> None:
-    if payment := payments.to_undo(key):
-        if payment.status == "captured":
-            raise CannotVoid("the payment is already captured")
-        if not _open_card(payment.card):
-            raise CannotVoid("the card account is closed")
-        commit(payments.change(payment, status="voided"))
+def void(key: str, *, original: str) -> None:
+    """Release the hold that was requested with the key `original`. `key` is the idempotency key of this request."""
+    payments.cancel(key, original=original, prepare=_check_voidable)
+
+
+def _check_voidable(payment: Authorization) -> list[Write]:
+    if payment.status == "captured":
+        raise CannotVoid("the payment is already captured")
+    if not _open_card(payment.card):
+        raise CannotVoid("the card account is closed")
+    return []

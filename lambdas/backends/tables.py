@@ -44,7 +44,7 @@ TRANSIENT = (BotoCoreError, ClientError, Conflict)
 
 @cache
 def client() -> Any:
-    # With the default of 60 s, one dead connection would outlast the step's timeout.
+    # boto3 waits 60 s by default, so one dead connection would use up the whole of the step's timeout.
     return boto3.client("dynamodb", config=Config(connect_timeout=2, read_timeout=5, retries={"mode": "standard"}))
 
 
@@ -76,7 +76,7 @@ def commit(*writes: Write) -> None:
 
 
 class Table(Generic[R]):
-    """`variable` is the environment variable that holds the table's name."""
+    """A table whose rows are of type `model`. The environment variable `variable` holds its name."""
 
     def __init__(self, variable: str, model: type[R]) -> None:
         self.variable = variable
@@ -91,10 +91,11 @@ class Table(Generic[R]):
         return self.model.model_validate(item) if item else None
 
     def _item(self, id: str) -> Item:
-        # After a stale read, a compensation would take a recent action for one that never happened.
+        # The read must be consistent, or a compensation could miss a recent action and leave it in place.
         return plain(client().get_item(TableName=self.name, Key={"id": {"S": id}}, ConsistentRead=True).get("Item", {}))
 
     def insert(self, row: Row) -> Write:
+        """Add the row, provided that there is none with its id."""
         return self._put(row, ConditionExpression="attribute_not_exists(id)")
 
     def change(self, row: R, **changes: Any) -> Write:
@@ -124,31 +125,36 @@ class Table(Generic[R]):
 
 
 class Ledger(Table[R]):
-    """One row for each idempotency key. A row is never deleted: it ends with the status `undone`."""
+    """A table of effects. Undoing an effect does not delete its row, but gives it the status in `undone`."""
 
     def __init__(self, variable: str, model: type[R], *, undone: str) -> None:
         super().__init__(variable, model)
         self.undone = undone
 
     def earlier(self, key: str) -> R | None:
-        """For an action: what an earlier attempt did. Raises TooLate if the key has been undone."""
+        """Return the row that is already stored under `key`, if any. Raise TooLate if it has been undone."""
         item = self._item(key)
         if item.get("status") == self.undone:
             raise TooLate(f"{key} is already {self.undone}")
         return self.model.model_validate(item) if item else None
 
     def enter(self, row: R, *along: Write) -> R:
+        """Insert `row` in one transaction with the writes in `along`, and return it."""
         commit(self.insert(row), *along)
         return row
 
     def to_undo(self, key: str) -> R | None:
-        """For a compensation: what is still in force, found by key because the action's result may be lost."""
+        """Return the row under `key`, unless it has been undone or there is none.
+
+        A compensation looks the row up by key because its action's result may have been lost.
+        """
         item = self._item(key)
         if not item:
-            # The action may still be on its way. It will find its key taken.
+            # The action may still be in flight. Store its key as undone, so that it is refused when it arrives.
             commit(self.insert(Row(id=key, status=self.undone)))
         return self.model.model_validate(item) if item and item["status"] != self.undone else None
 
     def undo(self, key: str) -> None:
+        """Mark the row under `key` as undone, even if it has not been inserted yet."""
         if row := self.to_undo(key):
             commit(self.change(row, status=self.undone))

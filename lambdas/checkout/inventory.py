@@ -1,4 +1,4 @@
-"""The warehouse."""
+"""The steps that reserve goods in the warehouse and release them."""
 
 from backends.stock import Reservation, Stock
 from checkout.models import Order
@@ -15,4 +15,4 @@ def reserve_inventory(order: Order, ctx: Context) -> Reservation:
 
 @reserve_inventory.compensation
 def release_inventory(ctx: Context) -> None:
-    warehouse.release(ctx.idempotency_key)
+    warehouse.release(ctx.key_for("release"), original=ctx.idempotency_key)

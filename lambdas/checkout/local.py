@@ -1,4 +1,4 @@
-"""The shop that local runs start from. Not deployed."""
+"""Sets up the shop for local runs, and reads what a run left behind. This module is not deployed."""
 
 from decimal import Decimal
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the checkout saga is started with."""
+"""The input of the checkout saga."""
 
 from pydantic import BaseModel, Field, PositiveInt
 
@@ -14,8 +14,8 @@ class Address(BaseModel):
 class Order(BaseModel):
     order_id: Name
     customer: Name
-    # One DynamoDB transaction reserves them all, and it holds 100 writes.
-    quantities: dict[Name, PositiveInt] = Field(min_length=1, max_length=99)
+    # One DynamoDB transaction releases them all. It holds 100 writes, and two record the release and its key.
+    quantities: dict[Name, PositiveInt] = Field(min_length=1, max_length=98)
     total: Money
     card: Name
     """The card processor's token, never a card number."""

@@ -1,4 +1,4 @@
-"""The order book. Its steps only write to DynamoDB, so they commit exactly once, with their events."""
+"""The steps that keep the order book. They only write to DynamoDB, so each commits exactly once, with its event."""
 
 from pydantic import BaseModel
 
@@ -48,6 +48,6 @@ def cancel_order(order: Order, failure: Failure, ctx: Context) -> None:
 
 @orders.step(exactly_once=True)
 def notify_customer(record: OrderRecord, ctx: Context) -> None:
-    """Whatever sends the customer's mail subscribes to OrderConfirmed."""
+    """Confirm the order. The service that mails the customer subscribes to the OrderConfirmed event."""
     ctx.write(order_book.change(record, status="confirmed", history=[*record.history, "confirmed"]))
     _announce(record.order, "OrderConfirmed", ctx)

@@ -1,8 +1,9 @@
-"""The carrier. It has a route for each postcode that it serves."""
+"""The steps that book and cancel a shipment. The carrier has a route for each postcode that it serves."""
 
 from datetime import timedelta
 
-from backends.tables import Ledger, Row, Table
+from backends.provider import Provider
+from backends.tables import Row, Table
 from checkout.models import Address, Order
 from stepsaga import Context, Participant, Rejected, Retry
 
@@ -28,21 +29,22 @@ class RouteSuspended(Exception):
 
 
 routes = Table("ROUTES", Route)
-shipments = Ledger("SHIPMENTS", Shipment, undone="cancelled")
+shipments = Provider("SHIPMENTS", Shipment, undone="cancelled")
 
 
 @shipping.step(retry=Retry(attempts=8, interval=15, max_delay=timedelta(minutes=5), jitter=False))
 def arrange_shipment(order: Order, ctx: Context) -> Shipment:
-    if earlier := shipments.earlier(ctx.idempotency_key):
-        return earlier
+    shipment = Shipment(id=ctx.idempotency_key, order_id=order.order_id, address=order.address)
+    if shipments.is_repeat(shipment):
+        return shipment
     route = routes.get(order.address.postcode)
     if route is None:
         raise Undeliverable(f"no route to postcode {order.address.postcode}")
     if route.status != "open":
         raise RouteSuspended(f"the route to {route.id} is {route.status}")
-    return shipments.enter(Shipment(id=ctx.idempotency_key, order_id=order.order_id, address=order.address))
+    return shipments.enter(shipment)
 
 
 @arrange_shipment.compensation
 def cancel_shipment(ctx: Context) -> None:
-    shipments.undo(ctx.idempotency_key)
+    shipments.cancel(ctx.key_for("cancel"), original=ctx.idempotency_key)

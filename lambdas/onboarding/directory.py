@@ -1,6 +1,7 @@
-"""System A: the directory that users sign in to."""
+"""The steps that create and disable an account in the directory that users sign in to."""
 
-from backends.tables import Ledger, Row
+from backends.provider import Provider
+from backends.tables import Row
 from onboarding.models import Applicant
 from stepsaga import Context, Participant
 
@@ -13,15 +14,14 @@ class Account(Row):
     email: str
 
 
-accounts = Ledger("ACCOUNTS", Account, undone="disabled")
+accounts = Provider("ACCOUNTS", Account, undone="disabled")
 
 
 @directory.step
 def provision_account(applicant: Applicant, ctx: Context) -> Account:
-    account = Account(id=ctx.idempotency_key, user_id=applicant.user_id, email=applicant.email)
-    return accounts.earlier(account.id) or accounts.enter(account)
+    return accounts.create(Account(id=ctx.idempotency_key, user_id=applicant.user_id, email=applicant.email))
 
 
 @provision_account.compensation
 def disable_account(ctx: Context) -> None:
-    accounts.undo(ctx.idempotency_key)
+    accounts.cancel(ctx.key_for("disable"), original=ctx.idempotency_key)

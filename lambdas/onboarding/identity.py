@@ -1,4 +1,4 @@
-"""Who the applicant is. These steps only ask, so there is nothing to undo."""
+"""The steps that check who the applicant is. They change nothing, so they need no compensation."""
 
 from backends.tables import Row, Table
 from onboarding.models import Applicant
@@ -8,7 +8,7 @@ identity = Participant("identity")
 
 
 class InvalidApplication(Rejected):
-    """The application is not worth paying the verifier for."""
+    """The application is malformed, so it is not sent to the verifier, which charges for each check."""
 
 
 class InvalidDocument(Rejected):
@@ -19,7 +19,7 @@ class VerifierBusy(Exception):
     """The verifier has no verdict yet."""
 
 
-# Stands for the outside service. A document is `valid`, `pending`, or has the reason why it was refused.
+# This table stands in for the verifier. A document's status is `valid`, `pending`, or the reason why it was refused.
 verdicts = Table("VERDICTS", Row)
 
 
@@ -30,7 +30,7 @@ def validate(applicant: Applicant) -> None:
         raise InvalidApplication("the email address cannot be delivered to")
 
 
-# The first attempt, then three more: after 30, 60 and 120 seconds.
+# After the first attempt there are up to three more, with delays of 30, 60 and 120 seconds.
 @identity.step(read_only=True, retry=Retry(attempts=4, interval=30, backoff=2, jitter=False))
 def verify_identity(applicant: Applicant) -> None:
     verdict = verdicts.get(applicant.document)

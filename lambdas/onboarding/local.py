@@ -1,4 +1,4 @@
-"""The verdicts and plans that local runs start from. Not deployed."""
+"""Sets up verdicts and plans for local runs, and reads what a run left behind. This module is not deployed."""
 
 from typing import Any
 

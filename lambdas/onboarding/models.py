@@ -1,4 +1,4 @@
-"""What the onboarding saga is started with."""
+"""The input of the onboarding saga."""
 
 from pydantic import BaseModel
 

@@ -1,4 +1,4 @@
-"""Messages to the user. Whatever sends the mail subscribes to these events."""
+"""The steps that notify the user. They publish events, to which the service that sends mail subscribes."""
 
 from onboarding.models import Applicant
 from stepsaga import Context, Failure, Participant

@@ -1,4 +1,4 @@
-"""A choreographed service. The saga never calls it: it listens for events, and answers with one."""
+"""The service where trips are approved. The saga never calls it: it listens for events, and answers with one."""
 
 import json
 import os
@@ -28,7 +28,7 @@ requests = Ledger("APPROVAL_REQUESTS", Request, undone="withdrawn")
 
 
 def on_event(event: dict[str, Any], context: object = None) -> None:
-    """Events come at least once and in any order, so a withdrawal may overtake its request."""
+    """Store a request or withdraw it. Events can repeat and arrive in any order, so a withdrawal may come first."""
     data = event["detail"]["data"]
     if event["detail-type"] == "ApprovalWithdrawn":
         requests.undo(data["trip_id"])
@@ -39,7 +39,10 @@ def on_event(event: dict[str, Any], context: object = None) -> None:
 
 
 def decide(event: dict[str, Any], context: object = None) -> str:
-    """Invoked for a person, who never sees the token. The first decision stands; a repeat announces it again."""
+    """Record an approver's decision and publish it with the reply token, which the approver never sees.
+
+    The first decision is final. A later call publishes that decision again.
+    """
     decision = Decision.model_validate(event)
     request = requests.earlier(decision.trip_id)
     if request is None:

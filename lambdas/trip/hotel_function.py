@@ -1,4 +1,4 @@
-"""A plain Lambda function, as another team might own: it knows nothing of sagas, and returns its "no"."""
+"""A Lambda function that another team might own. It knows nothing of sagas, and returns a refusal as a status."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def handler(event: dict[str, Any], context: object = None) -> dict[str, str]:
             except OutOfStock:
                 return {"status": "sold_out", "reference": reference}
             return {"status": "booked", "reference": reference}
-        case {"operation": "cancel", "reference": reference}:
-            rooms.release(reference)
+        case {"operation": "cancel", "key": key, "reference": reference}:
+            rooms.release(key, original=reference)
             return {"status": "cancelled", "reference": reference}
-    raise ValueError("expected the operation book, with a reference, hotel and guests, or cancel, with a reference")
+    raise ValueError("expected the operation book, with reference, hotel and guests, or cancel, with key and reference")

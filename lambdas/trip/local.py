@@ -1,4 +1,4 @@
-"""The seats, rooms and cars that local runs start from. Not deployed."""
+"""Sets up seats, rooms and cars for local runs, and reads what a run left behind. This module is not deployed."""
 
 from decimal import Decimal
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the trip saga is started with."""
+"""The input of the trip saga."""
 
 from pydantic import BaseModel, Field
 

@@ -21,10 +21,14 @@ def authorize(charge: Charge, ctx: Context) -> Authorization:
 
 @authorize.compensation
 def void(ctx: Context) -> None:
-    gateway.void(ctx.idempotency_key)
+    gateway.void(ctx.key_for("void"), original=ctx.idempotency_key)
 
 
-capture = cashier.step(gateway.capture)
+@cashier.step
+def capture(authorization: Authorization, ctx: Context) -> Receipt:
+    return gateway.capture(ctx.idempotency_key, authorization)
+
+
 capture.probe(gateway.find_receipt)
 
 payment = Saga("payment", input=Charge, output=ref(Receipt), steps=[authorize, pivot(capture)])

@@ -26,7 +26,11 @@ book_hotel = Step(
     rejected_when={"status": "sold_out"},
     idempotent=True,
     compensation=External("cancel"),
-    compensation_payload={"operation": "cancel", "reference": ref(Context).idempotency_key},
+    compensation_payload={
+        "operation": "cancel",
+        "key": ref(Context).key_for("cancel"),
+        "reference": ref(Context).idempotency_key,
+    },
 )
 
 trip = Saga(

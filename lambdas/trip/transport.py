@@ -1,7 +1,8 @@
-"""Seats, tickets and cars."""
+"""The steps that book seats and cars, and issue tickets."""
 
+from backends.provider import Provider
 from backends.stock import Reservation, Stock
-from backends.tables import Ledger, Row
+from backends.tables import Row
 from stepsaga import Context, Participant
 from trip.models import Traveller, Trip
 
@@ -17,7 +18,7 @@ class Ticket(Row):
 
 seats = Stock("FLIGHT")
 fleet = Stock("CAR")
-tickets = Ledger("TICKETS", Ticket, undone="voided")
+tickets = Provider("TICKETS", Ticket, undone="voided")
 
 
 @flights.step
@@ -27,19 +28,18 @@ def book_flight(trip: Trip, ctx: Context) -> Reservation:
 
 @book_flight.compensation
 def cancel_flight(ctx: Context) -> None:
-    seats.release(ctx.idempotency_key)
+    seats.release(ctx.key_for("cancel"), original=ctx.idempotency_key)
 
 
 @flights.step
 def issue_ticket(trip: Trip, traveller: Traveller, ctx: Context) -> Ticket:
     # In a for_each, each item has an idempotency key of its own.
-    ticket = Ticket(id=ctx.idempotency_key, flight=trip.flight, employee_id=traveller.employee_id)
-    return tickets.earlier(ticket.id) or tickets.enter(ticket)
+    return tickets.create(Ticket(id=ctx.idempotency_key, flight=trip.flight, employee_id=traveller.employee_id))
 
 
 @issue_ticket.compensation
 def void_ticket(ctx: Context) -> None:
-    tickets.undo(ctx.idempotency_key)
+    tickets.cancel(ctx.key_for("void"), original=ctx.idempotency_key)
 
 
 @cars.step
@@ -49,4 +49,4 @@ def book_car(trip: Trip, ctx: Context) -> Reservation:
 
 @book_car.compensation
 def cancel_car(ctx: Context) -> None:
-    fleet.release(ctx.idempotency_key)
+    fleet.release(ctx.key_for("cancel"), original=ctx.idempotency_key)

@@ -7,8 +7,9 @@ from backends.local import rows, seed
 from checkout.local import observe
 from checkout.orders import order_book
 from checkout.shipping import Route, routes
-from stepsaga import InvalidInput
+from stepsaga import Context, InvalidInput
 from stepsaga.local import faults
+from stepsaga.testing import check
 from support.examples import CHECKOUT, published
 
 pytestmark = pytest.mark.xdist_group("examples")
@@ -79,6 +80,27 @@ def test_a_hold_whose_result_was_lost_is_voided(runner):
     assert run.status == "compensated"
     assert "authorize_payment" not in run.results
     assert payments() == [("voided", "59.90")]
+
+
+@pytest.fixture
+def one_key(monkeypatch):
+    """The void is sent with the key of the authorization."""
+    key_for = Context.key_for
+    monkeypatch.setattr(
+        Context, "key_for", lambda ctx, purpose: ctx.idempotency_key if purpose == "void" else key_for(ctx, purpose)
+    )
+
+
+def test_a_void_that_reuses_the_key_of_the_authorization_is_refused(runner, one_key):
+    run = runner.run(ORDER | NOWHERE)
+    assert (run.status, run.stuck_on.step, run.stuck_on.error) == ("stuck", "authorize_payment", "KeyReused")
+    assert payments() == [("authorized", "59.90")]
+
+
+def test_check_reports_a_void_that_reuses_the_key(one_key):
+    report = check(CHECKOUT.machine, ORDER, **CHECKOUT.hooks, only="Reject at arrange_shipment")
+    assert not report.ok
+    assert "KeyReused" in str(report)
 
 
 def test_the_probe_finds_a_capture_whose_result_was_lost(runner):
