@@ -8,7 +8,7 @@ from stepsaga import end, ref, when
 from stepsaga.compiler import compile_saga
 from stepsaga.local import faults
 from stepsaga.pictures import as_mermaid, as_svg, as_text, plain
-from stepsaga.pictures.layout import Layout
+from stepsaga.pictures.graph_layout import Layout
 from stepsaga.testing import LocalRunner
 from support import picture_sagas as sagas
 from support.picture_sagas import HOSTILE, Declined, Order, saga, step

@@ -7,7 +7,7 @@ from stepsaga import Participant
 from stepsaga.check.report import Injection, Result, Violation
 from stepsaga.compiler import compile_saga
 from stepsaga.pictures import check_page, run_page
-from stepsaga.pictures.grid import grids_of
+from stepsaga.pictures.fault_grid import grids_of
 from stepsaga.testing import LocalRunner
 from support import picture_sagas as sagas
 from support.picture_sagas import Receipt, saga

@@ -14,8 +14,8 @@ from stepsaga.cli.output import confirm, json_option, note, print_json, say, tab
 from stepsaga.cli.runs import connect
 
 if TYPE_CHECKING:
+    from stepsaga.cli.bulk_resume import Code, Resumed
     from stepsaga.cli.deployed import Deployed
-    from stepsaga.cli.resuming import Code, Resumed
     from stepsaga.client import DeadLetter
 
 _DEBTS_SHOWN = 5
@@ -31,12 +31,12 @@ def dead_letters() -> None:
 @json_option
 def list_(as_json: bool, **where: Any) -> None:
     """Show each letter, and its run's status now. The letters stay in the queue."""
-    from stepsaga.cli import mailbox
+    from stepsaga.cli import dead_letter_queue
 
     deployed = connect(where)
-    with mailbox.opened(deployed.backend) as box:
+    with dead_letter_queue.opened(deployed.backend) as box:
         others = len(box.receipts) - len(box.letters)
-    letters = [mailbox.in_full(deployed.backend, letter) for letter in box.distinct()]
+    letters = [dead_letter_queue.in_full(deployed.backend, letter) for letter in box.distinct()]
     now = {key: _look(deployed, key).status for key in dict.fromkeys(letter.run for letter in letters)}
     if as_json:
         print_json({"letters": [{**dict(x), "status": now[x.run]} for x in letters], "other_messages": others})
@@ -61,13 +61,13 @@ def redrive(
 
     A letter is removed only when its run is completed or compensated.
     """
-    from stepsaga.cli import mailbox, resuming
+    from stepsaga.cli import bulk_resume, dead_letter_queue
     from stepsaga.errors import UnknownRun
     from stepsaga.pictures.wording import counted
     from stepsaga.protocol.records import run_id
 
     deployed = connect(where)
-    with mailbox.opened(deployed.backend) as box:
+    with dead_letter_queue.opened(deployed.backend) as box:
         lettered = dict.fromkeys(letter.run for letter in box.distinct())
     if missing := [key for key in keys if run_id(key) not in lettered]:
         raise UnknownRun(f"the queue has no letter for {missing[0]!r}; `stepsaga resume` needs none")
@@ -81,19 +81,19 @@ def redrive(
         return
     if runs:
         confirm(f"Resume {plan}?", yes)
-    runs |= {run.key: run for run in resuming.resume_each(deployed, stuck, code)}
-    results = resuming.settle_each(deployed, [*runs.values()], timeout)
+    runs |= {run.key: run for run in bulk_resume.resume_each(deployed, stuck, code)}
+    results = bulk_resume.settle_each(deployed, [*runs.values()], timeout)
     removed = _remove_ended(deployed, {result.key for result in results if result.exit == Exit.OK})
     if as_json:
-        print_json({"runs": resuming.as_json(results), "removed": removed})
+        print_json({"runs": bulk_resume.as_json(results), "removed": removed})
     else:
         rows = [(r.key, r.status, r.error or ("letter stays" if r.exit else "")) for r in results]
         say(f"{table(rows)}\nRemoved {counted(removed, 'letter')}.".lstrip("\n"))
-    raise SystemExit(resuming.worst(results))
+    raise SystemExit(bulk_resume.worst(results))
 
 
 def _look(deployed: Deployed, key: str) -> Resumed:
-    from stepsaga.cli.resuming import Resumed, ended
+    from stepsaga.cli.bulk_resume import Resumed, ended
     from stepsaga.errors import UnknownRun
 
     try:
@@ -103,13 +103,13 @@ def _look(deployed: Deployed, key: str) -> Resumed:
 
 
 def _remove_ended(deployed: Deployed, keys: set[str]) -> int:
-    from stepsaga.cli import mailbox
+    from stepsaga.cli import dead_letter_queue
 
     if not keys:
         return 0
     # A late reply can make an ended run stuck again, so each is looked at once its letters are in hand.
     is_over = cache(lambda key: key in keys and _look(deployed, key).exit == Exit.OK)
-    with mailbox.opened(deployed.backend) as box:
+    with dead_letter_queue.opened(deployed.backend) as box:
         messages = [message for message, letter in box.letters.items() if is_over(letter.run)]
         for message in messages:
             box.remove(message)

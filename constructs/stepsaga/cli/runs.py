@@ -17,8 +17,8 @@ from stepsaga.cli.options import Span, bulk_options, code_option, saga_options, 
 from stepsaga.cli.output import confirm, html_option, json_option, note, print_json, say, write
 
 if TYPE_CHECKING:
+    from stepsaga.cli.bulk_resume import Code
     from stepsaga.cli.deployed import Deployed
-    from stepsaga.cli.resuming import Code
     from stepsaga.client import Run
     from stepsaga.client.resolution import Verdict
 
@@ -47,12 +47,12 @@ def start(file: str, key: str | None, wait: bool, timeout: timedelta | None, as_
 
     SAGA is a deployed saga's name, or its state machine's ARN.
     """
-    from stepsaga.cli import inputs, report
+    from stepsaga.cli import inputs, run_report
 
     deployed = connect(where)
     given = inputs.read_file(file, deployed.backend.deployment.opening.input.json_schema)
     run = _conclude(deployed, deployed.client.start(given, key=key), wait, timeout, as_json)
-    raise SystemExit(report.code_of(run) if run else Exit.OK)
+    raise SystemExit(run_report.code_of(run) if run else Exit.OK)
 
 
 @click.command()
@@ -65,14 +65,14 @@ def start(file: str, key: str | None, wait: bool, timeout: timedelta | None, as_
 def status(key: str, watch: bool, timeout: timedelta | None, html: Path | None, as_json: bool, **where: Any) -> None:
     """Show where a run is, why, and what to type next."""
     from stepsaga import pictures
-    from stepsaga.cli import report
+    from stepsaga.cli import run_report
 
     deployed = connect(where)
-    run = report.watch(deployed, key, timeout) if watch or timeout else deployed.client.status(key)
-    report.show(deployed, run, as_json)
+    run = run_report.watch(deployed, key, timeout) if watch or timeout else deployed.client.status(key)
+    run_report.show(deployed, run, as_json)
     if html:
         write(html, pictures.run_page(run))
-    raise SystemExit(report.code_of(run))
+    raise SystemExit(run_report.code_of(run))
 
 
 @click.command()
@@ -82,12 +82,12 @@ def status(key: str, watch: bool, timeout: timedelta | None, html: Path | None, 
 @json_option
 def wait(key: str, timeout: timedelta | None, as_json: bool, **where: Any) -> None:
     """Wait until a run is completed, compensated or stuck."""
-    from stepsaga.cli import report
+    from stepsaga.cli import run_report
 
     deployed = connect(where)
-    run = report.settle(deployed, key, timeout)
-    report.show(deployed, run, as_json)
-    raise SystemExit(report.code_of(run))
+    run = run_report.settle(deployed, key, timeout)
+    run_report.show(deployed, run, as_json)
+    raise SystemExit(run_report.code_of(run))
 
 
 @click.command("list")
@@ -106,7 +106,7 @@ def list_(
     **where: Any,
 ) -> None:
     """List runs by status and age."""
-    from stepsaga.cli import report
+    from stepsaga.cli import run_report
     from stepsaga.client.versions import every_run
     from stepsaga.journal.dead_letters import moment
 
@@ -119,7 +119,7 @@ def list_(
     if as_json:
         print_json({"runs": [run.as_json(details=False) for run in runs], "more": more})
         return
-    say(report.listing(runs, now) if runs else "No runs.")
+    say(run_report.listing(runs, now) if runs else "No runs.")
     if more:
         note(f"There are more than {limit}; --limit 0 lists them all.")
 
@@ -132,7 +132,7 @@ def list_(
 @json_option
 def cancel(key: str, reason: str, wait: bool, timeout: timedelta | None, as_json: bool, **where: Any) -> None:
     """Undo a run that has not reached its pivot."""
-    from stepsaga.cli.resuming import ended
+    from stepsaga.cli.bulk_resume import ended
 
     deployed = connect(where)
     run = _conclude(deployed, deployed.client.cancel(key, reason), wait, timeout, as_json)
@@ -159,7 +159,7 @@ def resume(
     **where: Any,
 ) -> None:
     """Give one stuck run, or all of them, new attempts."""
-    from stepsaga.cli import resuming
+    from stepsaga.cli import bulk_resume
     from stepsaga.client.versions import every_run
     from stepsaga.pictures import plain
     from stepsaga.pictures.wording import counted
@@ -169,7 +169,7 @@ def resume(
     deployed = connect(where)
     if key is not None and not dry_run:
         run = _conclude(deployed, deployed.client.resume(key, code), wait, timeout, as_json)
-        raise SystemExit(resuming.ended(run).exit if run else Exit.OK)
+        raise SystemExit(bulk_resume.ended(run).exit if run else Exit.OK)
 
     runs = every_run(deployed.client, "stuck") if key is None else [deployed.client.status(key)]
     keys = list(dict.fromkeys(run.key for run in runs if run.stuck_on))
@@ -180,12 +180,12 @@ def resume(
         return
     if keys:
         confirm(f"Resume {stuck} on the {code} code?", yes)
-    results = resuming.resume_each(deployed, keys, code)
+    results = bulk_resume.resume_each(deployed, keys, code)
     if wait or timeout is not None:
-        results = resuming.settle_each(deployed, results, timeout)
+        results = bulk_resume.settle_each(deployed, results, timeout)
     tally = ", ".join(f"{number} {status}" for status, number in Counter(r.status for r in results).items())
-    print_json({"runs": resuming.as_json(results)}) if as_json else say(f"{stuck}{tally and f', now {tally}'}.")
-    raise SystemExit(resuming.worst(results))
+    print_json({"runs": bulk_resume.as_json(results)}) if as_json else say(f"{stuck}{tally and f', now {tally}'}.")
+    raise SystemExit(bulk_resume.worst(results))
 
 
 @click.command()
@@ -259,11 +259,11 @@ def _delivered(delivery: str, as_json: bool) -> None:
 
 def _conclude(deployed: Deployed, run: Run, wait: bool, timeout: timedelta | None, as_json: bool) -> Run | None:
     """Print what a verb set going, or wait for it and return the run."""
-    from stepsaga.cli import report
+    from stepsaga.cli import run_report
 
     if not wait and timeout is None:
-        report.acknowledge(deployed, run, as_json)
+        run_report.acknowledge(deployed, run, as_json)
         return None
-    run = report.settle(deployed, run.key, timeout)
-    report.show(deployed, run, as_json)
+    run = run_report.settle(deployed, run.key, timeout)
+    run_report.show(deployed, run, as_json)
     return run

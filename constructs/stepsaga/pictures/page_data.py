@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from stepsaga.pictures.account import Line, Narrator
 from stepsaga.pictures.events import Event
+from stepsaga.pictures.narration import Line, Narrator
 from stepsaga.pictures.wording import SIGNS, plain
 
 _LONGEST_VALUE = 20_000

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from stepsaga.pictures.account import Narrator
+from stepsaga.pictures.call_states import NOT_RUN, summed
 from stepsaga.pictures.events import Event, Instance
-from stepsaga.pictures.grid import grids_of
-from stepsaga.pictures.marks import NOT_RUN, summed
+from stepsaga.pictures.fault_grid import grids_of
+from stepsaga.pictures.graph_svg import drawn
+from stepsaga.pictures.narration import Narrator
 from stepsaga.pictures.page_data import Pool, Tree, chapter
-from stepsaga.pictures.rendering import render
-from stepsaga.pictures.svg import drawn
+from stepsaga.pictures.templating import render
 from stepsaga.pictures.wording import State, plain
 from stepsaga.protocol.wire import Outline
 

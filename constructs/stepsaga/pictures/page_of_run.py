@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from stepsaga.client import Run
-from stepsaga.pictures.account import Narrator, chapters, debts, ending
 from stepsaga.pictures.events import Event, events_of
+from stepsaga.pictures.graph_svg import as_svg
+from stepsaga.pictures.narration import Narrator, chapters, debts, ending
 from stepsaga.pictures.page_data import Pool, chapter, shown
-from stepsaga.pictures.rendering import render
-from stepsaga.pictures.svg import as_svg
+from stepsaga.pictures.templating import render
 
 
 def run_page(run: Run) -> str:

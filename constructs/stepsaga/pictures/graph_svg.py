@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from stepsaga.client import Run
-from stepsaga.pictures.layout import Layout
-from stepsaga.pictures.marks import Call, Mark, marks_of
-from stepsaga.pictures.rendering import render
+from stepsaga.pictures.call_states import Call, Mark, marks_of
+from stepsaga.pictures.graph_layout import Layout
+from stepsaga.pictures.templating import render
 from stepsaga.pictures.wording import counted, plain
 from stepsaga.protocol.wire import Outline
 

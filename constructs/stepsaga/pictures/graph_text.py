@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from stepsaga.client import Run
-from stepsaga.pictures.marks import NOT_RUN, marks_of
+from stepsaga.pictures.call_states import NOT_RUN, marks_of
 from stepsaga.pictures.wording import branches, plain, title, traits
 from stepsaga.protocol.wire import Outline
 

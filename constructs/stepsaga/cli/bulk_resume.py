@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from stepsaga.cli.deployed import Deployed
 from stepsaga.cli.exits import Exit
 from stepsaga.cli.output import note
-from stepsaga.cli.report import code_of, settle
+from stepsaga.cli.run_report import code_of, settle
 from stepsaga.client import Run
 from stepsaga.errors import Refused
 from stepsaga.pictures import plain

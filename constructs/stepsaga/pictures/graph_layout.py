@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import ceil
 from unicodedata import east_asian_width
 
-from stepsaga.pictures.marks import NOT_RUN, Call, Mark
+from stepsaga.pictures.call_states import NOT_RUN, Call, Mark
 from stepsaga.pictures.wording import branches, brief, plain, title, traits
 from stepsaga.protocol.wire import Outline
 

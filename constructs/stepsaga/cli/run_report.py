@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from stepsaga import pictures
-from stepsaga.cli import links
+from stepsaga.cli import console_links
 from stepsaga.cli.deployed import Deployed
 from stepsaga.cli.exits import Exit, exit_for
 from stepsaga.cli.output import note, print_json, say, table
@@ -15,7 +15,7 @@ _WATCH_SECONDS = 2
 
 
 def show(deployed: Deployed, run: Run, as_json: bool) -> None:
-    console, logs = links.execution_link(deployed.backend, run), links.log_links(deployed.backend, run)
+    console, logs = console_links.execution_link(deployed.backend, run), console_links.log_links(deployed.backend, run)
     moves = list(_next_moves(deployed, run))
     if as_json:
         print_json(run.as_json() | {"console": console, "logs": logs, "next": [command for _, command in moves]})

@@ -1,8 +1,8 @@
 """Pictures: a run's timeline as terminal text."""
 
 from stepsaga.client import Run
-from stepsaga.pictures.account import Narrator, chapters, debts, ending
 from stepsaga.pictures.events import events_of
+from stepsaga.pictures.narration import Narrator, chapters, debts, ending
 from stepsaga.pictures.wording import SIGNS, plain
 
 
