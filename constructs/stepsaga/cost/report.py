@@ -1,4 +1,4 @@
-"""Cost: an estimate, as a table and as data."""
+"""Cost: the result of an estimate, which can be printed as a table or returned as JSON values."""
 
 import textwrap
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ from typing import Any
 
 from stepsaga.cost.prices import Prices
 from stepsaga.cost.usage import Usage
+from stepsaga.tables import table_lines
 
 _COUNTS: dict[str, Callable[[Usage], float]] = {
     "State transitions": lambda usage: usage.transitions,
@@ -19,29 +20,62 @@ _COUNTS: dict[str, Callable[[Usage], float]] = {
 
 @dataclass(frozen=True)
 class Option:
-    """One way to run a flow. If it cannot be used, it has no usage and `note` says why."""
+    """One way to run a saga, such as a Standard state machine, and what one run uses that way.
+
+    Args:
+        name: The heading of this option's column in the table.
+        success: What a run that completes uses. None if this option cannot run the saga.
+        failure: What a run that rolls back uses, averaged over the steps at which it can be rejected. None if this
+            option cannot run the saga.
+        watchdog: One run's share of what the watchdog's schedule uses.
+        note: Why this option cannot run the saga, or something to know before choosing it.
+    """
 
     name: str
     success: Usage | None = None
     failure: Usage | None = None
-    """The mean over the places where a run can be rejected."""
     watchdog: Usage = field(default_factory=Usage)
-    """A run's share of the schedule."""
     note: str | None = None
 
     def bill(self, prices: Prices, failure_rate: float = 0.0) -> dict[str, float]:
-        """Dollars per million runs, by line."""
+        """Return the dollars per million runs for each line of the bill.
+
+        Args:
+            prices: The AWS prices to apply.
+            failure_rate: The share of runs that roll back, from 0 to 1.
+
+        Raises:
+            ValueError: This option cannot run the saga.
+        """
         if self.success is None or self.failure is None:
             raise ValueError(f"{self.name} cannot run this saga: {self.note}")
         lines = (self.success * (1 - failure_rate) + self.failure * failure_rate).dollars(prices)
         return lines | {"Watchdog schedule": sum(self.watchdog.dollars(prices).values())}
 
     def total(self, prices: Prices, failure_rate: float = 0.0) -> float:
+        """Return the dollars per million runs, which is the sum of the lines of `bill`.
+
+        Args:
+            prices: The AWS prices to apply.
+            failure_rate: The share of runs that roll back, from 0 to 1.
+        """
         return sum(self.bill(prices, failure_rate).values())
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """What a saga would cost in each of three ways to run it. `str(estimate)` is the table that `stepsaga cost` prints.
+
+    Args:
+        saga: The saga's name.
+        prices: The AWS prices and the assumptions that were used.
+        failure_rate: The share of runs that are assumed to roll back, from 0 to 1.
+        standard: The saga on a Standard state machine.
+        express: The saga started on an Express state machine.
+        sqs_chain: For comparison, the same steps as Lambda functions that are chained by SQS queues.
+        simpler_way: Why the saga does not need a state machine, or None if it does need one.
+    """
+
     saga: str
     prices: Prices
     failure_rate: float
@@ -49,9 +83,9 @@ class Estimate:
     express: Option
     sqs_chain: Option
     simpler_way: str | None
-    """Why the flow has no need of a state machine, or None if it has."""
 
     def as_json(self) -> dict[str, Any]:
+        """Return the estimate as JSON values, as `stepsaga cost --json` prints it."""
         return {
             "saga": self.saga,
             "failure_rate": self.failure_rate,
@@ -75,14 +109,14 @@ class Estimate:
     def __str__(self) -> str:
         paragraphs = [textwrap.fill(text, 100, subsequent_indent="  ") for text in self._remarks()]
         title = f"{self.saga}: dollars per million runs, at {self.prices.region} prices of {self.prices.date}"
-        return "\n".join([title, "", *self._table(), "", *paragraphs])
+        return "\n".join([title, "", *table_lines([*self._rows()], right=(1, 2, 3)), "", *paragraphs])
 
-    def _table(self) -> Iterator[str]:
+    def _rows(self) -> Iterator[list[str]]:
         options = (self.standard, self.express, self.sqs_chain)
         usable = {option.name: (option, option.success) for option in options if option.success}
 
-        def row(label: str, cells: dict[str, str]) -> str:
-            return f"{label:<24}" + "".join(f"{cells.get(option.name, '-'):>14}" for option in options)
+        def row(label: str, cells: dict[str, str]) -> list[str]:
+            return [label, *(cells.get(option.name, "-") for option in options)]
 
         yield row("", {option.name: option.name for option in options})
         bills = {name: option.bill(self.prices) for name, (option, _) in usable.items()}
@@ -93,7 +127,8 @@ class Estimate:
         rates.setdefault(self.failure_rate, f"{self.failure_rate * 100:g}% fail")
         for rate, label in sorted(rates.items()):
             yield row(label, {name: f"{option.total(self.prices, rate):,.2f}" for name, (option, _) in usable.items()})
-        yield "\nCounted in one successful run"
+        yield [""]
+        yield ["Counted in one successful run"]
         for label, count in _COUNTS.items():
             yield row(f"  {label}", {name: f"{count(usage):,.10g}" for name, (_, usage) in usable.items()})
 

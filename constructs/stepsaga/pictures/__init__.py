@@ -1,4 +1,8 @@
-"""Sagas and runs as text, diagrams and pages. Every function returns a string, in which users' text stays text."""
+"""Draws sagas, runs and check reports as terminal text, diagrams and HTML pages.
+
+Every function returns a string. Text that came from a user, such as a business key or an error message, is escaped
+for the format, so a terminal or a browser never interprets it.
+"""
 
 from stepsaga.pictures.graph_mermaid import as_mermaid
 from stepsaga.pictures.graph_svg import as_svg

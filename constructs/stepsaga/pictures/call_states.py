@@ -1,4 +1,7 @@
-"""Pictures: what became of each action and compensation, summed over its items."""
+"""Pictures: works out the state to show on each action and compensation of a graph.
+
+A step inside a `for_each` has one box for all of its items, so their states are summarized.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -8,11 +11,13 @@ from stepsaga.client import Run
 from stepsaga.pictures.events import Instance, action_state
 from stepsaga.pictures.wording import SIGNS, State
 
-Call = tuple[str, str]
-"""A step's name, and `action` or `compensation`."""
+CallId = tuple[str, str]
+"""A step's name, and either `action` or `compensation`."""
 
 
-class Mark(NamedTuple):
+class CallState(NamedTuple):
+    """What became of a call. `state` chooses the sign and the colour, and `text` is shown after the sign."""
+
     state: State
     text: str
 
@@ -20,42 +25,48 @@ class Mark(NamedTuple):
         return f"{SIGNS[self.state]} {self.text}"
 
 
-NOT_RUN = Mark("not run", "not run")
+NOT_RUN = CallState("not run", "not run")
 
 
-def marks_of(run: Run) -> dict[Call, Mark]:
+def call_states(run: Run) -> dict[CallId, CallState]:
+    """Return the state of every call that the run has begun or still owes, according to the journal."""
     states: dict[Instance, State] = {}
-    tries: dict[Instance, int] = {}
+    attempts: dict[Instance, int] = {}
     if run.status != "running":
         states = {(owed.step, owed.needs, owed.index): "owed" for owed in run.owed}
     for step in run.steps:
-        action, undo = (step.step, "action", step.index), (step.step, "compensation", step.index)
-        tries[action], tries[undo] = step.attempts, step.compensation_attempts
+        action, compensation = (step.step, "action", step.index), (step.step, "compensation", step.index)
+        attempts[action], attempts[compensation] = step.attempts, step.compensation_attempts
         state = action_state(step)
         states[action] = "unknown" if state == "running" and run.settled else state
         if step.status == "undoing":
-            states[undo] = "failed" if step.failure else "owed" if run.settled else "running"
+            states[compensation] = "failed" if step.failure else "owed" if run.settled else "running"
         elif step.compensated_at:
-            states[undo] = "compensated"
+            states[compensation] = "compensated"
     if (stuck := run.stuck_on) and stuck.step:
-        undo = stuck.step, "compensation", stuck.index
-        states[undo if undo in states else (stuck.step, "action", stuck.index)] = "stuck"
-    return summed((instance, state, tries.get(instance, 0)) for instance, state in states.items())
+        compensation = stuck.step, "compensation", stuck.index
+        states[compensation if compensation in states else (stuck.step, "action", stuck.index)] = "stuck"
+    return summarize((instance, state, attempts.get(instance, 0)) for instance, state in states.items())
 
 
-def summed(instances: Iterable[tuple[Instance, State, int]]) -> dict[Call, Mark]:
-    """From each instance's state and number of attempts. A call takes the most pressing state of its items."""
-    counts: dict[Call, Counter[State]] = defaultdict(Counter)
-    single: dict[Call, int] = {}
-    for (step, role, index), state, tries in instances:
+def summarize(instances: Iterable[tuple[Instance, State, int]]) -> dict[CallId, CallState]:
+    """Combine the states of each call's items. The call takes the most urgent of them.
+
+    Args:
+        instances: For each item of each call, its identity, its state and its number of attempts.
+    """
+    counts: dict[CallId, Counter[State]] = defaultdict(Counter)
+    attempts_outside_loops: dict[CallId, int] = {}
+    for (step, role, index), state, attempts in instances:
         counts[step, role][state] += 1
         if not index:
-            single[step, role] = tries
-    return {call: _mark(count, single.get(call)) for call, count in counts.items()}
+            attempts_outside_loops[step, role] = attempts
+    return {call: _summary(count, attempts_outside_loops.get(call)) for call, count in counts.items()}
 
 
-def _mark(count: Mapping[State, int], tries: int | None) -> Mark:
+def _summary(count: Mapping[State, int], attempts: int | None) -> CallState:
+    """Count the items in each state for a call in a loop (`attempts` is None), and the attempts for any other."""
     states = [state for state in SIGNS if state in count]
-    if tries is None:
-        return Mark(states[0], ", ".join(f"{count[state]:,} {state}" for state in states))
-    return Mark(states[0], f"{states[0]}, {tries:,} attempts" if tries > 1 else states[0])
+    if attempts is None:
+        return CallState(states[0], ", ".join(f"{count[state]:,} {state}" for state in states))
+    return CallState(states[0], f"{states[0]}, {attempts:,} attempts" if attempts > 1 else states[0])

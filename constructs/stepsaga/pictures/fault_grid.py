@@ -1,4 +1,4 @@
-"""Pictures: a check's scenarios, sorted into grids of steps by faults."""
+"""Pictures: sorts the scenarios of a check report into grids of steps by faults."""
 
 from __future__ import annotations
 
@@ -24,23 +24,32 @@ _HEADINGS = {
 
 @dataclass
 class Cell:
+    """The scenarios that inject one kind of fault at one step."""
+
     scenarios: list[int] = field(default_factory=list)
-    """Places in the report's results: violations first, and then the fewest faults."""
+    """Positions in the report's results. Violations come first, and then the scenarios with the fewest faults."""
     violations: int = 0
 
 
 @dataclass
 class Grid:
+    """A table with a row for each step and a column for each kind of fault."""
+
     kinds: dict[str, None] = field(default_factory=dict)
+    """The columns, as an ordered set."""
     rows: dict[tuple[str, str], dict[str, Cell]] = field(default_factory=dict)
-    """By step and role, and then by kind of fault."""
+    """The cells, keyed by step and role, and then by kind of fault."""
 
 
 def grids_of(results: Sequence[Result], outline: Outline) -> dict[str, Grid]:
-    """By heading. Each sort of place has faults of its own, so a single grid would be wide and mostly empty."""
+    """Return the grids that have any faults, keyed by heading.
+
+    Calls, replies, journal writes and states each have their own kinds of fault, so a single grid would be wide and
+    mostly empty.
+    """
     grids = {heading: Grid() for heading in _HEADINGS.values()}
     for step in outline.steps():
-        # A call that no scenario reached keeps its row, so that the gap shows.
+        # A call that no scenario reached still gets a row, so that the reader sees it was not tested.
         for role in ("action", "compensation") if step.compensation else ("action",):
             grids[_HEADINGS[role]].rows[step.name, role] = {}
     failing = {frozenset(result.faults) for result in results if result.violation}
@@ -48,7 +57,7 @@ def grids_of(results: Sequence[Result], outline: Outline) -> dict[str, Grid]:
         for fault in result.faults:
             grids[_HEADINGS[fault.role]].kinds[_column(fault)] = None
     for number, result in sorted(enumerate(results), key=lambda pair: (not pair[1].violation, len(pair[1].faults))):
-        faults = _culprits(result.faults, failing) if result.violation else result.faults
+        faults = _faults_to_blame(result.faults, failing) if result.violation else result.faults
         for name, role, kind in dict.fromkeys((fault.step, fault.role, _column(fault)) for fault in faults):
             cell = grids[_HEADINGS[role]].rows.setdefault((name, role), {}).setdefault(kind, Cell())
             cell.scenarios.append(number)
@@ -60,11 +69,14 @@ def grids_of(results: Sequence[Result], outline: Outline) -> dict[str, Grid]:
 
 
 def _column(fault: Injection) -> str:
-    """`Raise(SoldOut)` and `Raise(Declined)` share one."""
+    """Name a fault's column. `Raise(SoldOut)` and `Raise(Declined)` share the column `Raise`."""
     return fault.kind.partition("(")[0]
 
 
-def _culprits(faults: tuple[Injection, ...], failing: set[frozenset[Injection]]) -> tuple[Injection, ...]:
-    """The fewest of them that also broke a promise. One bad fault would otherwise redden all that it is paired with."""
+def _faults_to_blame(faults: tuple[Injection, ...], failing: set[frozenset[Injection]]) -> tuple[Injection, ...]:
+    """Return the smallest subset of these faults that also caused a violation.
+
+    Without this, one harmful fault would turn red the cell of every fault that it was paired with.
+    """
     fewer = (some for size in (1, 2) for some in combinations(faults, size))
     return next((some for some in fewer if frozenset(some) in failing), faults)

@@ -1,9 +1,9 @@
-"""Pictures: a saga's graph as SVG."""
+"""Pictures: draws a saga's graph as SVG."""
 
 from collections.abc import Mapping
 
 from stepsaga.client import Run
-from stepsaga.pictures.call_states import Call, Mark, marks_of
+from stepsaga.pictures.call_states import CallId, CallState, call_states
 from stepsaga.pictures.graph_layout import Layout
 from stepsaga.pictures.templating import render
 from stepsaga.pictures.wording import counted, plain
@@ -11,11 +11,23 @@ from stepsaga.protocol.wire import Outline
 
 
 def as_svg(outline: Outline, run: Run | None = None) -> str:
-    """One file for light and dark screens. Given a run, each call says what became of it."""
+    """Draw a saga as one SVG document that suits both light and dark screens.
+
+    Args:
+        outline: The saga's structure, from `run.outline` or `compile_saga(saga).deployment.outline`.
+        run: A run of that saga. If it is given, each action and compensation shows what became of it.
+    """
     if run is None:
-        return drawn(outline, None, f"A saga of {counted(len(outline.steps()), 'step')}")
-    return drawn(outline, marks_of(run), plain(f"{run.saga} {run.key}: {run.status}"))
+        return render_svg(outline, None, f"A saga of {counted(len(outline.steps()), 'step')}")
+    return render_svg(outline, call_states(run), plain(f"{run.saga} {run.key}: {run.status}"))
 
 
-def drawn(outline: Outline, marks: Mapping[Call, Mark] | None, caption: str) -> str:
-    return render("graph.svg", graph=Layout(marks).sequence(outline), caption=caption)
+def render_svg(outline: Outline, states: Mapping[CallId, CallState] | None, caption: str) -> str:
+    """Lay the graph out and fill in the SVG template.
+
+    Args:
+        outline: The saga's structure.
+        states: The state of each call, where a missing call has not run. None leaves the states out.
+        caption: What a screen reader says for the picture.
+    """
+    return render("graph.svg", graph=Layout(states).sequence(outline), caption=caption)

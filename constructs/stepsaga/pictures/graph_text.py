@@ -1,48 +1,56 @@
-"""Pictures: a saga's graph as terminal text."""
+"""Pictures: draws a saga's graph as an indented tree of terminal text."""
 
-from collections.abc import Iterator
-from itertools import zip_longest
+from collections.abc import Iterator, Mapping
 
 from stepsaga.client import Run
-from stepsaga.pictures.call_states import NOT_RUN, marks_of
+from stepsaga.pictures.call_states import NOT_RUN, CallId, CallState, call_states
 from stepsaga.pictures.wording import branches, plain, title, traits
 from stepsaga.protocol.wire import Outline
+from stepsaga.tables import table_lines
 
 
 def as_text(outline: Outline, run: Run | None = None) -> str:
-    """A line for each step, with its compensation beside it and, given a run, what became of both."""
-    marks = marks_of(run) if run else None
-    rows = []
-    for text, step in _rows(outline.children, "", top=True):
-        row = [text]
-        if step:
-            if marks is not None:
-                row.append(str(marks.get((step.name, "action"), NOT_RUN)))
-            undone = marks.get((step.name, "compensation")) if marks else None
-            undo = plain(f"undo: {step.compensation}") if step.compensation else ""
-            notes = f"[{'; '.join(traits(step))}]" if traits(step) else ""
-            row.append("  ".join(filter(None, [undo, undone and str(undone), notes])))
-        rows.append(row)
-    widths = [max(map(len, column)) for column in zip_longest(*(row[:-1] for row in rows), fillvalue="")]
-    return "\n".join("  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip() for row in rows)
+    """Draw a saga for the terminal, with one line for each step and its compensation beside it.
+
+    Args:
+        outline: The saga's structure, from `run.outline` or `compile_saga(saga).deployment.outline`.
+        run: A run of that saga. If it is given, each action and compensation shows what became of it.
+    """
+    states = call_states(run) if run else None
+    tree = list(_tree(outline.children, "", top=True))
+    # Only the steps go into the table, so that a long condition does not widen its first column.
+    rows = iter(table_lines([[text, *_details(step, states)] for text, step in tree if step]))
+    return "\n".join(next(rows) if step else text for text, step in tree)
 
 
-def _rows(nodes: list[Outline], indent: str, top: bool = False) -> Iterator[tuple[str, Outline | None]]:
+def _details(step: Outline, states: Mapping[CallId, CallState] | None) -> list[str]:
+    """Return the cells after a step's name: its action's state if there is a run, and then everything else."""
+    rest = [plain(f"undo: {step.compensation}")] if step.compensation else []
+    if states and (compensation := states.get((step.name, "compensation"))):
+        rest.append(str(compensation))
+    if notes := traits(step):
+        rest.append(f"[{'; '.join(notes)}]")
+    action = [] if states is None else [str(states.get((step.name, "action"), NOT_RUN))]
+    return [*action, "  ".join(rest)]
+
+
+def _tree(nodes: list[Outline], indent: str, top: bool = False) -> Iterator[tuple[str, Outline | None]]:
+    """Yield each line of the tree, together with its step if the line shows one."""
     for place, node in enumerate(nodes, 1):
-        twig, below = ("", "") if top else ("└─ ", "   ") if place == len(nodes) else ("├─ ", "│  ")
+        connector, below = ("", "") if top else ("└─ ", "   ") if place == len(nodes) else ("├─ ", "│  ")
         name = node.label if node.kind == "sequence" else title(node)
-        yield f"{indent}{twig}{name}", node if node.kind == "step" else None
-        yield from _rows(node.children if node.kind == "sequence" else _inside(node), indent + below)
+        yield f"{indent}{connector}{name}", node if node.kind == "step" else None
+        yield from _tree(node.children if node.kind == "sequence" else _children(node), indent + below)
 
 
-def _inside(word: Outline) -> list[Outline]:
-    """A sequence gets a line of its own only where that tells the reader something."""
+def _children(node: Outline) -> list[Outline]:
+    """Return the nodes to show under this one. A sequence gets a line of its own only if it needs a label."""
     found = []
-    for number, (label, sequence) in enumerate(branches(word), 1):
-        if word.kind == "parallel" and len(sequence.children) > 1:
+    for number, (label, sequence) in enumerate(branches(node), 1):
+        if node.kind == "parallel" and len(sequence.children) > 1:
             label = f"branch {number}"
         if not label:
             found += sequence.children
-        elif sequence.children or word.kind == "attempt":
+        elif sequence.children or node.kind == "attempt":
             found.append(sequence.model_copy(update={"label": label}))
     return found

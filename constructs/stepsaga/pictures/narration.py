@@ -1,4 +1,4 @@
-"""Pictures: a run told in a few lines, for the terminal and for a page alike."""
+"""Pictures: puts a run's events, ending and owed calls into words, for both the terminal and the HTML pages."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,18 +7,22 @@ from itertools import groupby
 
 from stepsaga.client import Owed, Run
 from stepsaga.pictures.events import Event
-from stepsaga.pictures.wording import State, brief, counted, item, plain, span
+from stepsaga.pictures.wording import State, counted, duration, plain, shortened
+from stepsaga.protocol.failure import label_of
 from stepsaga.protocol.wire import Outline
 
-# More events of one kind than this, for one step, are told in one line.
-_UNFOLDED = 4
+# If a step has more similar events than this, they are folded into one line.
+_MOST_UNFOLDED = 4
 _LONGEST_CAUSE = 300
+# If more successes than this come in a row, only the first few and the last few get a line each.
 _LONGEST_STREAK = 20
 _STREAK_ENDS = 3
 
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a timeline, which describes one event or several similar ones. Its texts are already escaped."""
+
     time: str
     state: State
     subject: str
@@ -27,27 +31,33 @@ class Line:
 
 
 class Narrator:
-    """Words the events of one saga."""
+    """Turns the events of a saga's runs into timeline lines.
+
+    Args:
+        outline: The saga's structure, which names the compensations and the pivot.
+        began: The time from which the lines' times are counted, in seconds.
+    """
 
     def __init__(self, outline: Outline, began: float) -> None:
         self._steps = {step.name: step for step in outline.steps()}
         self._began = began
 
     def lines(self, events: Iterable[Event]) -> list[Line]:
-        """One line for each event, or for each long series of like ones, at the place of its first."""
+        """Return a line for each event. A long series of similar events becomes one line, where the first was."""
         listed = list(events)
         kinds = [(e.step, e.role, e.state, e.fault, e.text.partition(":")[0]) for e in listed]
-        alike = defaultdict(list)
+        similar = defaultdict(list)
         for kind, event in zip(kinds, listed, strict=True):
-            alike[kind].append(event)
+            similar[kind].append(event)
         lines = [
-            self.line(alike[kind] if len(alike[kind]) > _UNFOLDED else [event])
+            self.line(similar[kind] if len(similar[kind]) > _MOST_UNFOLDED else [event])
             for kind, event in zip(kinds, listed, strict=True)
-            if len(alike[kind]) <= _UNFOLDED or alike[kind][0] is event
+            if len(similar[kind]) <= _MOST_UNFOLDED or similar[kind][0] is event
         ]
-        return list(_abridged(lines))
+        return list(_fold_streaks(lines))
 
     def line(self, events: list[Event]) -> Line:
+        """Describe one event, or a series of similar events at one step, in a single line."""
         first, last = events[0], events[-1]
         indexes = {event.index for event in events}
         remarks = []
@@ -58,7 +68,7 @@ class Narrator:
         if len(events) > 1 and last.timed:
             remarks.append(f"until {self._time(last)}")
         elif first.took >= 1:
-            remarks.append(f"took {span(first.took)}")
+            remarks.append(f"took {duration(first.took)}")
         if first.fault:
             remarks.append("injected" if first.fault == "Raise" else f"injected {first.fault}")
         text, aside = self._text(last), ", ".join(remarks)
@@ -66,12 +76,12 @@ class Narrator:
         return Line(self._time(first), first.state, _subject(first.step, indexes), text, events)
 
     def _time(self, event: Event) -> str:
-        return f"+{span(event.at - self._began)}" if event.timed else ""
+        return f"+{duration(event.at - self._began)}" if event.timed else ""
 
     def _text(self, event: Event) -> str:
         step = self._steps.get(event.step)
         undo = plain(step.compensation) if step and step.compensation else "compensation"
-        cause = brief(event.text.removesuffix(": "), _LONGEST_CAUSE)
+        cause = shortened(event.text.removesuffix(": "), _LONGEST_CAUSE)
         if event.state == "compensated":
             return f"compensated by {undo}"
         if event.state == "waiting":
@@ -81,14 +91,14 @@ class Narrator:
             return f"{'reply received' if event.role == 'reply' else 'done'}{pivot}"
         who = {"compensation": f"{undo} ", "probe": "probe "}.get(event.role, "")
         if event.state == "unknown":
-            return f"{who.strip()}: {cause}".removeprefix(": ")
+            return f"{who.strip()}: {cause}" if who else cause
         if event.state == "note":
             return f"{who}{cause}".strip()
         return f"{who}{event.state}: {cause}" if cause else f"{who}{event.state}"
 
 
-def _abridged(lines: list[Line]) -> Iterator[Line]:
-    """In a very long saga, fold the middle of a streak of successes."""
+def _fold_streaks(lines: list[Line]) -> Iterator[Line]:
+    """Fold the middle of each long streak of successes into one line, to keep a very long saga readable."""
     for state, group in groupby(lines, key=lambda line: line.state):
         streak = list(group)
         if state in ("done", "compensated") and len(streak) > _LONGEST_STREAK:
@@ -98,16 +108,18 @@ def _abridged(lines: list[Line]) -> Iterator[Line]:
 
 
 def _subject(step: str, indexes: set[tuple[int, ...]]) -> str:
-    low, high = item(min(indexes)), item(max(indexes))
-    return plain(f"{step}{low}" if low == high else f"{step}{low}…{high}")
+    """Name a step with its item or its range of items, such as `pick[0]…[9]`."""
+    first = label_of(step, min(indexes))
+    return plain(first if len(indexes) == 1 else f"{first}…{label_of('', max(indexes))}")
 
 
-def chapters(run: Run, events: list[Event]) -> list[tuple[str, list[Event]]]:
-    """The way forward and, if the run turned back, the rollback, each under its heading."""
+def split_at_rollback(run: Run, events: list[Event]) -> list[tuple[str, list[Event]]]:
+    """Split the events into the way forward and, if there was one, the rollback. Each part comes with its heading."""
     failure = run.failure
     if failure is None or failure is run.stuck_on:
         return [("", events)]
-    # Compensations before this moment belong to an `attempt` that took another path.
+    # The rollback begins after the last action has started and the failed step has failed. A compensation that came
+    # earlier belongs to an `attempt` that went on along another path.
     turned = [step.started_at.timestamp() for step in run.steps if step.started_at]
     turned += [e.at for e in events if e.step == failure.step and e.role == "action" and e.state != "done"][:1]
     since = max(turned, default=0)
@@ -116,35 +128,38 @@ def chapters(run: Run, events: list[Event]) -> list[tuple[str, list[Event]]]:
     return [("", events[:turn]), ("Rolling back", events[turn:])]
 
 
-def ending(run: Run) -> list[str]:
-    """How the run ended or where it stands, and why."""
-    took = f" after {span((run.ended_at - run.started_at).total_seconds())}" if run.ended_at else ""
+def describe_ending(run: Run) -> list[str]:
+    """Return sentences that say how the run ended, or where it stands, and why."""
+    took = f" after {duration((run.ended_at - run.started_at).total_seconds())}" if run.ended_at else ""
     if run.status == "completed" and run.outcome:
-        found = [f"Completed{took} with the outcome {brief(run.outcome, _LONGEST_CAUSE)}."]
+        found = [f"Completed{took} with the outcome {shortened(run.outcome, _LONGEST_CAUSE)}."]
     elif run.stuck_on:
-        found = [f"Stuck on {brief(str(run.stuck_on), _LONGEST_CAUSE)}"]
+        found = [f"Stuck on {shortened(str(run.stuck_on), _LONGEST_CAUSE)}"]
     elif run.ended_at:
         found = [f"{run.status.capitalize()}{took}."]
     else:
         found = [f"Still {run.status}{', and the pivot is claimed' if run.committed else ''}."]
     if run.status == "running" and (ahead := list(dict.fromkeys(plain(owed.step) for owed in run.owed))):
-        more = f" and {len(ahead) - _UNFOLDED:,} more" if len(ahead) > _UNFOLDED else ""
-        found.append(f"Not yet done: {', '.join(ahead[:_UNFOLDED])}{more}")
+        more = f" and {len(ahead) - _MOST_UNFOLDED:,} more" if len(ahead) > _MOST_UNFOLDED else ""
+        found.append(f"Not yet done: {', '.join(ahead[:_MOST_UNFOLDED])}{more}")
     if run.failure and run.failure is not run.stuck_on:
-        found.append(f"Turned back by {brief(str(run.failure), _LONGEST_CAUSE)}")
+        found.append(f"Turned back by {shortened(str(run.failure), _LONGEST_CAUSE)}")
     return found
 
 
-def debts(run: Run) -> list[tuple[str, str]]:
-    """What is still owed, in order, as a subject and a text. A healthy run on its way forward owes nothing yet."""
+def describe_owed(run: Run) -> list[tuple[str, str]]:
+    """List the calls that are still owed, in order, each as a step's label and a description.
+
+    The list is empty for a healthy run that is going forward.
+    """
     if run.status == "running":
         return []
-    alike: dict[str, list[Owed]] = defaultdict(list)
+    similar: dict[str, list[Owed]] = defaultdict(list)
     for owed in run.owed:
-        alike[owed.step].append(owed)
+        similar[owed.step].append(owed)
     found = []
-    for step, entries in alike.items():
-        for group in [entries] if len(entries) > _UNFOLDED else [[entry] for entry in entries]:
+    for step, entries in similar.items():
+        for group in [entries] if len(entries) > _MOST_UNFOLDED else [[entry] for entry in entries]:
             first = group[0]
             detail = counted(len(group), "item") if len(group) > 1 else f"key {first.idempotency_key}"
             text = f"{first.needs} {first.call or 'that the saga no longer has'} ({detail})"

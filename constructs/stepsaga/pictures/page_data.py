@@ -1,4 +1,4 @@
-"""Pictures: the data that a page's script turns into a timeline."""
+"""Pictures: builds the data that is embedded in an HTML page, from which the page's script draws timelines."""
 
 import base64
 import gzip
@@ -18,13 +18,17 @@ Tree = str | tuple["Tree", ...]
 
 
 class Pool:
-    """Nested lists of text, each stored once: scenarios share most lines, and a loop's items most arguments."""
+    """Stores nested tuples of text so that each distinct text or tuple is kept once.
+
+    This keeps a page small, because scenarios share most of their lines and a loop's items share most arguments.
+    """
 
     def __init__(self) -> None:
         self._numbers: dict[Tree, int] = {}
         self._entries: list[str | list[int]] = []
 
     def add(self, tree: Tree) -> int:
+        """Store the tree, and return the number under which the page's script finds it."""
         number = self._numbers.get(tree)
         if number is None:
             self._entries.append(tree if isinstance(tree, str) else [self.add(part) for part in tree])
@@ -32,23 +36,30 @@ class Pool:
         return number
 
     def packed(self, **roots: Any) -> str:
-        """Gzipped JSON in base64, which has no character that could end the element that holds it."""
+        """Return the pool and the named `roots` as gzipped JSON in base64.
+
+        Base64 has no character that could end the `<script>` element that holds it.
+        """
         text = json.dumps({"pool": self._entries, **roots}, separators=(",", ":"))
         return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
+    """Format an input, argument or result as escaped text, and cut it if it is very long."""
     try:
         text = value if isinstance(value, str) else to_json(value, indent=2, fallback=repr).decode()
-    except ValueError:  # The page is also for the run that failed because of this very value.
+    except ValueError:  # The run may have failed because this value is not JSON, and the page must still show it.
         text = repr(value)
     rest = len(text) - _LONGEST_VALUE
     cut = [f"… and {rest:,} more characters"] if rest > 0 else []
     return "\n".join([*map(plain, text[:_LONGEST_VALUE].split("\n")), *cut])
 
 
-def chapter(heading: str, narrator: Narrator, events: Sequence[Event]) -> Tree:
-    """Times are kept apart from the lines, which repeat far more often without them."""
+def timeline_section(heading: str, narrator: Narrator, events: Sequence[Event]) -> Tree:
+    """Return one section of a timeline in the shape that `timeline.js` reads.
+
+    The times are stored apart from the lines. Without their times many more lines are equal, and are pooled.
+    """
 
     def row(line: Line) -> Tree:
         first = line.events[0]

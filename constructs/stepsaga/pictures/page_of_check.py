@@ -1,16 +1,16 @@
-"""Pictures: a check's report as a self-contained page."""
+"""Pictures: renders a check report as one self-contained HTML page."""
 
 from __future__ import annotations
 
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from stepsaga.pictures.call_states import NOT_RUN, summed
+from stepsaga.pictures.call_states import NOT_RUN, summarize
 from stepsaga.pictures.events import Event, Instance
 from stepsaga.pictures.fault_grid import grids_of
-from stepsaga.pictures.graph_svg import drawn
+from stepsaga.pictures.graph_svg import render_svg
 from stepsaga.pictures.narration import Narrator
-from stepsaga.pictures.page_data import Pool, Tree, chapter
+from stepsaga.pictures.page_data import Pool, Tree, timeline_section
 from stepsaga.pictures.templating import render
 from stepsaga.pictures.wording import State, plain
 from stepsaga.protocol.wire import Outline
@@ -22,7 +22,12 @@ _ENDINGS = {"violation": "✗", "stuck": "!", "compensated": "↩", "completed":
 
 
 def check_page(report: Report, outline: Outline) -> str:
-    """HTML with the violations, and a grid of steps by faults in which each cell opens its scenarios."""
+    """Return an HTML page with the violations, and grids of steps by faults in which each cell opens its scenarios.
+
+    Args:
+        report: The report that `check` returned.
+        outline: The structure of the saga that was checked, from `compile_saga(saga).deployment.outline`.
+    """
     narrator, pool = Narrator(outline, 0), Pool()
     return render(
         "check.html",
@@ -30,14 +35,15 @@ def check_page(report: Report, outline: Outline) -> str:
         grids=grids_of(report.results, outline),
         numbers={result.id: number for number, result in enumerate(report.results)},
         endings=_ENDINGS,
-        graph=drawn(outline, {}, f"The steps of {report.saga}"),
+        graph=render_svg(outline, {}, f"The steps of {report.saga}"),
         data=pool.packed(
-            scenarios=[pool.add(_scenario(result, narrator)) for result in report.results], unmarked=str(NOT_RUN)
+            scenarios=[pool.add(_scenario(result, narrator)) for result in report.results], notRun=str(NOT_RUN)
         ),
     )
 
 
 def _scenario(result: Result, narrator: Narrator) -> Tree:
+    """Return one scenario in the shape that `scenarios.js` reads."""
     events = sorted(map(_event, result.attempts), key=lambda event: round(event.at, 3))
     broken = result.violation
     violation = (f"{broken.rule}: {broken.message}", broken.meaning, broken.reproduce) if broken else ()
@@ -45,7 +51,13 @@ def _scenario(result: Result, narrator: Narrator) -> Tree:
     if result.healed:
         ending += f" Healed and resumed, it ended {result.healed}."
     name = f"{_ENDINGS.get('violation' if broken else result.status, '?')} {result.id}"
-    return plain(name), ending, tuple(map(plain, violation)), _marks(events), (chapter("", narrator, events),)
+    return (
+        plain(name),
+        ending,
+        tuple(map(plain, violation)),
+        _call_states(events),
+        (timeline_section("", narrator, events),),
+    )
 
 
 def _event(seen: Seen) -> Event:
@@ -64,13 +76,13 @@ def _event(seen: Seen) -> Event:
     )
 
 
-def _marks(events: list[Event]) -> Tree:
-    """By each call's last attempt, since a sweep watches the user's functions and not the journal."""
+def _call_states(events: list[Event]) -> Tree:
+    """Take each call's state from its last attempt, because a sweep watches the user's functions, not the journal."""
     states: dict[Instance, State] = {}
-    tries: Counter[Instance] = Counter()
+    attempts: Counter[Instance] = Counter()
     for event in events:
         if event.state != "note" and event.role != "probe":
             states[event.instance] = event.state
-            tries[event.instance] += 1
-    marks = summed((instance, state, tries[instance]) for instance, state in states.items())
-    return tuple((f"{step} {role}", mark.state, str(mark)) for (step, role), mark in marks.items())
+            attempts[event.instance] += 1
+    calls = summarize((instance, state, attempts[instance]) for instance, state in states.items())
+    return tuple((f"{step} {role}", call.state, str(call)) for (step, role), call in calls.items())

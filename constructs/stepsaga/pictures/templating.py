@@ -1,26 +1,33 @@
-"""Pictures: the templates, which escape everything that is put into them."""
+"""Pictures: renders the Jinja templates in `templates/`, which escape every value that is put into them."""
+
+from __future__ import annotations
 
 import re
 from functools import cache
-from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from typing import TYPE_CHECKING, Any
 
 from stepsaga.pictures.wording import counted, plain
 
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
-def _spaced(name: str) -> str:
-    """`CrashAfterEffect` as words, so that a narrow column can wrap it."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+
+def render(template: str, **values: Any) -> str:
+    """Fill in the template with this file name."""
+    return _environment().get_template(template).render(values) + "\n"
 
 
 @cache
 def _environment() -> Environment:
+    # Most commands print only text, and start faster without importing Jinja.
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     loader = PackageLoader("stepsaga.pictures")
     made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     made.filters.update(plain=plain, counted=counted, spaced=_spaced)
     return made
 
 
-def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values) + "\n"
+def _spaced(name: str) -> str:
+    """Split a name such as `CrashAfterEffect` into words, so that a narrow column can wrap it."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)

@@ -1,16 +1,14 @@
-"""Pictures: the words and signs that all of them share."""
+"""Pictures: the signs, labels and text formatting that all pictures and the command line share."""
 
-from collections.abc import Sequence
 from typing import Literal
 
-from stepsaga.protocol.failure import label_of
 from stepsaga.protocol.wire import Outline
 
 State = Literal[
     "stuck", "failed", "rejected", "unknown", "owed", "running", "waiting", "compensated", "done", "note", "not run"
 ]
 
-# The most pressing comes first.
+# The sign for each state, ordered from the most urgent state to the least.
 SIGNS: dict[State, str] = {
     "stuck": "!",
     "failed": "✗",
@@ -24,29 +22,39 @@ SIGNS: dict[State, str] = {
     "note": "•",
     "not run": "·",
 }
-PIVOT = "pivot: no going back after this"
+_PIVOT = "pivot: no going back after this"
 
-# Persian, Indic scripts and emoji need these two, and they can neither reorder nor hide other text.
+# The two zero-width joiners are not escaped. Persian, Indic scripts and emoji need them, and they can neither reorder
+# nor hide other text.
 _JOINERS = "\u200c\u200d"
 
 
 def plain(text: str) -> str:
-    """One line in which control, bidirectional and invisible characters are spelled out, as `\\x1b` or `\\u202e`."""
+    """Make text safe to print on one line.
+
+    Control, bidirectional and invisible characters are replaced by escapes such as `\\x1b` or `\\u202e`.
+
+    Args:
+        text: Any text, such as a business key or an error message.
+    """
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text)
 
 
-def brief(text: str, most: int) -> str:
+def shortened(text: str, most: int) -> str:
+    """Escape the text as `plain` does, and cut it to at most `most` characters."""
     shown = plain(text[: most + 1])
     return shown if len(shown) <= most else f"{shown[: most - 1]}…"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a number with its noun, such as `1 step` or `1,200 steps`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def span(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """Format a length of time, such as `0.25s`, `1m03s` or `2d04h00m`."""
     if round(seconds, 2) < 60:
         return f"{max(seconds, 0):.2f}s"
     minutes, second = divmod(round(seconds), 60)
@@ -57,12 +65,8 @@ def span(seconds: float) -> str:
     return f"{hours}h{minute:02}m{second:02}s" if hours else f"{minute}m{second:02}s"
 
 
-def item(index: Sequence[int]) -> str:
-    return label_of("", index)
-
-
 def title(node: Outline) -> str:
-    """A node's name as the saga's author wrote it. The picture itself shows which nested saga it is in."""
+    """Return a node's name without the prefix of its nested saga, which the picture already shows around it."""
     own = node.name.rpartition(".")[2]
     if node.kind == "step":
         return own
@@ -71,8 +75,8 @@ def title(node: Outline) -> str:
 
 
 def traits(step: Outline) -> list[str]:
-    """What sets a step apart, other than its compensation."""
-    found = [PIVOT] if step.phase == "pivot" else []
+    """List the notes to show on a step: whether it is the pivot, a callback or external, and why it has no undo."""
+    found = [_PIVOT] if step.phase == "pivot" else []
     if step.callback:
         found.append("callback")
     if step.participant is None:
@@ -83,6 +87,6 @@ def traits(step: Outline) -> list[str]:
 
 
 def branches(node: Outline) -> list[tuple[str, Outline]]:
-    """The sequences inside a word, each with what leads into it."""
+    """Return the sequences inside a node such as `when`, each with the label of the arrow that leads into it."""
     prefix = "on " if node.kind == "attempt" else ""
     return [(plain(f"{prefix}{child.label}") if child.label else "", child) for child in node.children]

@@ -1,4 +1,4 @@
-// Users' text reaches the document only through `element`, as text nodes.
+// Users' text is added to the document only by `element`, as text nodes, so it is never read as HTML.
 const $ = (selector) => document.querySelector(selector);
 
 function element(tag, className, ...children) {
@@ -33,12 +33,12 @@ function row(time, [state, sign, subject, text, steps, values, parts]) {
   return made;
 }
 
-function showTimeline(chapters) {
-  const told = chapters.filter(([, [times]]) => times.length);
-  $("#timeline").replaceChildren(...told.flatMap(([heading, lines]) => [heading && element("h3", "", heading), rows(lines)]));
-  const subjects = told.flatMap(([, [, lines]]) => lines.map((line) => line[2].length));
+function showTimeline(sections) {
+  const shown = sections.filter(([, [times]]) => times.length);
+  $("#timeline").replaceChildren(...shown.flatMap(([heading, lines]) => [heading && element("h3", "", heading), rows(lines)]));
+  const subjects = shown.flatMap(([, [, lines]]) => lines.map((line) => line[2].length));
   $("#timeline").style.setProperty("--subject", `${subjects.reduce((a, b) => Math.max(a, b), 0)}ch`);
-  // In a large graph, start where things went wrong.
+  // In a large graph, scroll to the first call that went wrong.
   const pane = $(".picture");
   const box = ["stuck", "failed", "rejected", "unknown", "running", "waiting"]
     .map((state) => pane.querySelector(`[data-state="${state}"]`))
