@@ -12,7 +12,7 @@ IMPORTS = """
 import sys
 from stepsaga.cli import main
 main(sys.argv[1:], standalone_mode=False)
-print("imported:", *sorted({"aws_cdk", "jsii", "boto3", "botocore", "moto"} & sys.modules.keys()))
+print("imported:", *sorted({"aws_cdk", "jsii", "boto3", "botocore", "moto", "rich"} & sys.modules.keys()))
 """
 
 
@@ -20,8 +20,10 @@ def test_help_lists_every_command():
     assert_transcript("help", stepsaga("--help").out)
 
 
-@pytest.mark.parametrize("words", [["--help"], ["compile", ORDER], ["graph", ORDER, "--format", "svg"]])
-def test_no_aws_library_is_imported_even_in_a_project_with_an_app(words):
+@pytest.mark.parametrize(
+    "words", [["--help"], ["compile", ORDER], ["graph", ORDER, "--format", "svg"], ["graph", ORDER, "--json"]]
+)
+def test_neither_rich_nor_an_aws_library_is_imported_even_in_a_project_with_an_app(words):
     Path("pyproject.toml").write_text(f'[tool.stepsaga]\napp = "app.py"\npaths = [{json.dumps(str(ROOT / "tests"))}]')
     Path("app.py").write_text("import aws_cdk")
     assert python("-c", IMPORTS, *words, cwd=".").out.endswith("\nimported:\n")

@@ -11,6 +11,7 @@ import pytest
 from moto import mock_aws
 
 from stepsaga.cli import deployed
+from stepsaga.errors import Refused
 from stepsaga.local.script import Script
 from stepsaga.protocol.store import Unavailable
 from stepsaga.testing import LocalRunner
@@ -159,6 +160,38 @@ def test_one_run_that_cannot_be_resumed_does_not_hold_up_the_rest(account, monke
     }
 
 
+def test_a_refused_move_lists_every_difference_for_one_run_and_for_all(account, monkeypatch):
+    def refuse(key, code):
+        raise Refused("charge is gone", "the pivot has moved")
+
+    account.stick("a")
+    monkeypatch.setattr(account.runner.client, "resume", refuse)
+    one = stepsaga("resume", "order", "a", "--code", "latest")
+    assert one == (7, "", "error: 2 problems:\n  - charge is gone\n  - the pivot has moved\n")
+    every = stepsaga("resume", "order", "--all", "--yes", "--code", "latest")
+    assert every == (7, "1 stuck run, now 1 stuck.\n", "[1/1] a: charge is gone; the pivot has moved\n")
+
+
+def test_an_expired_idempotency_key_is_resolved_before_the_run_is_resumed(deploy):
+    expired = type("IdempotencyKeyExpired", (Exception,), {})
+    run = deploy(cli_sagas.billing).runner.run({"id": "o-1"}, fail={"invoice": expired()})
+    assert stepsaga("status", "billing", "o-1", "--json").json["next"] == [
+        "stepsaga resolve billing o-1 invoice done --note 'WHAT YOU FOUND' --result JSON",
+        "stepsaga resolve billing o-1 invoice not_done --note 'WHAT YOU FOUND'",
+        "stepsaga resume billing o-1",
+    ]
+    assert f"Look up the key {run.steps[-1].idempotency_key} in" in stepsaga("status", "billing", "o-1").out
+
+
+def test_a_late_success_is_resolved_before_the_run_is_resumed(account):
+    late = type("LateSuccess", (Exception,), {})
+    account.runner.run({"id": "o-1"}, fail={"ship": cli_sagas.Rejected(), "refund": late()})
+    assert stepsaga("status", "order", "o-1", "--json").json["next"] == [
+        "stepsaga resolve order o-1 charge compensated --note 'WHAT YOU DID'",
+        "stepsaga resume order o-1",
+    ]
+
+
 def test_resume_on_the_latest_code_and_into_a_second_failure(account):
     account.stick("o-1")
     account.runner.deploy(cli_sagas.order)
@@ -214,7 +247,7 @@ def test_listing_letters_leaves_them_in_the_queue(account):
 def test_a_list_of_debts_that_was_too_long_for_a_letter_is_fetched(deploy, monkeypatch):
     account = deploy(cli_sagas.batch)
     bucket = boto3.resource("s3").create_bucket(Bucket="bucket")
-    monkeypatch.setattr("stepsaga.journal.letters._LETTER_BYTES", 600)
+    monkeypatch.setattr("stepsaga.journal.dead_letters._LETTER_BYTES", 600)
     monkeypatch.setattr(account.runner.world.store, "put_blob", lambda key, text: bucket.put_object(Key=key, Body=text))
     account.stick("a", parts=[1] * 7)
     (letter,) = stepsaga("dead-letters", "list", "batch", "--json").json["letters"]

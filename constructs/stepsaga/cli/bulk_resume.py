@@ -1,4 +1,4 @@
-"""Command line: resuming many runs, where one that fails must not hold up the rest."""
+"""Command line: resumes many runs, so that an error in one of them does not hold up the rest."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from stepsaga.cli.deployed import Deployed
 from stepsaga.cli.exits import Exit
 from stepsaga.cli.output import note
-from stepsaga.cli.run_report import code_of, settle
+from stepsaga.cli.run_report import exit_code, wait_for
 from stepsaga.client import Run
 from stepsaga.errors import Refused
 from stepsaga.pictures import plain
@@ -16,50 +16,56 @@ from stepsaga.protocol.store import Unavailable
 Code = Literal["pinned", "latest", "previous"]
 
 
-class Resumed(NamedTuple):
+class RunResult(NamedTuple):
+    """What became of one run, and the exit code that it calls for. `error` says why it could not be resumed."""
+
     key: str
     status: str
     exit: Exit
     error: str | None = None
 
 
-def resume_each(deployed: Deployed, keys: Sequence[str], code: Code) -> list[Resumed]:
+def resume_each(deployed: Deployed, keys: Sequence[str], code: Code) -> list[RunResult]:
+    """Resume the runs one after another, and print each result to standard error as soon as it is known."""
     results = []
     for number, key in enumerate(keys, 1):
         try:
-            result = Resumed(key, deployed.client.resume(key, code).status, Exit.OK)
+            result = RunResult(key, deployed.client.resume(key, code).status, Exit.OK)
         except Unavailable as error:
-            result = Resumed(key, "unknown", Exit.AWS, str(error))
+            result = RunResult(key, "unknown", Exit.AWS, str(error))
         except Refused as error:
-            # Someone else may have finished it since it was listed.
+            # Someone else may have resumed the run since it was listed, and that is not an error.
             run = deployed.client.status(key)
-            result = Resumed(key, run.status, Exit.REFUSED, str(error)) if run.stuck_on else ended(run)
+            reasons = "; ".join(map(str, error.problems))
+            result = RunResult(key, run.status, Exit.REFUSED, reasons) if run.stuck_on else result_of(run)
         note(plain(f"[{number}/{len(keys)}] {key}: {result.error or result.status}"))
         results.append(result)
     return results
 
 
-def settle_each(deployed: Deployed, results: Sequence[Resumed], timeout: timedelta | None) -> list[Resumed]:
-    """The runs go on side by side, so they share the one timeout."""
+def wait_for_each(deployed: Deployed, results: Sequence[RunResult], timeout: timedelta | None) -> list[RunResult]:
+    """Wait for the runs that were resumed. They run at the same time, so they share one timeout."""
     clock = deployed.client.backend
     began = clock.now()
 
     def left() -> timedelta | None:
         return timeout and max(timeout - timedelta(milliseconds=clock.now() - began), timedelta(0))
 
-    return [result if result.error else ended(settle(deployed, result.key, left())) for result in results]
+    return [result if result.error else result_of(wait_for(deployed, result.key, left())) for result in results]
 
 
-def ended(run: Run) -> Resumed:
-    """A run that was stuck has done well if it is compensated, too."""
-    code = code_of(run)
-    return Resumed(run.key, run.status, Exit.OK if code == Exit.COMPENSATED else code)
+def result_of(run: Run) -> RunResult:
+    """Return the result for a run that an operator resumed or cancelled, for which `compensated` is a success too."""
+    code = exit_code(run)
+    return RunResult(run.key, run.status, Exit.OK if code == Exit.COMPENSATED else code)
 
 
-def worst(results: Sequence[Resumed]) -> Exit:
+def worst_exit_code(results: Sequence[RunResult]) -> Exit:
+    """Return the most serious of the results' exit codes."""
     order = [Exit.OK, Exit.UNDER_WAY, Exit.STUCK, Exit.UNKNOWN, Exit.REFUSED, Exit.AWS]
     return max((result.exit for result in results), key=order.index, default=Exit.OK)
 
 
-def as_json(results: Sequence[Resumed]) -> list[dict[str, str | None]]:
+def as_json(results: Sequence[RunResult]) -> list[dict[str, str | None]]:
+    """Return the results as `--json` prints them."""
     return [{"key": result.key, "status": result.status, "error": result.error} for result in results]

@@ -1,4 +1,4 @@
-"""Command line: where a run can be seen in the AWS console."""
+"""Command line: builds links to a run's execution and logs in the AWS console."""
 
 import json
 from contextlib import suppress
@@ -14,9 +14,10 @@ _CONSOLES = {"aws-cn": "console.amazonaws.cn", "aws-us-gov": "console.amazonaws-
 
 
 def execution_link(backend: AwsBackend, run: Run) -> str:
+    """Return a link to the run's execution, or to the Express state machine if the execution ran there."""
     states = _console(backend, "states")
     if backend.deployment.express != "none":
-        # An Express execution's ARN ends in an id that only its logs know.
+        # An Express execution's ARN ends in an id that appears only in its logs, so it cannot be linked to.
         with suppress(ClientError):
             if backend.execution_status(run.execution) is None:
                 return f"{states}#/statemachines/view/{backend.deployment.express}"
@@ -24,10 +25,10 @@ def execution_link(backend: AwsBackend, run: Run) -> str:
 
 
 def log_links(backend: AwsBackend, run: Run) -> list[str]:
-    """The run's lines in the machine's log group, and in any other that one of its functions has."""
+    """Return a link to the run's log lines in each log group that the state machine or its functions write to."""
     machine = describe(backend, backend.machine)
     groups = {machine.deployment.logs}
-    # An operator need not be allowed to see the functions, and most log to the machine's group.
+    # The operator may lack lambda:GetFunctionConfiguration. Most functions log to the state machine's group anyway.
     with suppress(ClientError):
         for function in sorted(machine.own):
             found = backend.client("lambda").get_function_configuration(FunctionName=function)
@@ -44,5 +45,5 @@ def _console(backend: AwsBackend, service: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    """CloudWatch's console encodes its fragment a second time, with $ for %."""
+    """Encode text for a CloudWatch console URL, whose fragment is percent-encoded a second time with $ for %."""
     return quote(text, safe="").replace("%", "$")

@@ -1,4 +1,4 @@
-"""Command line: reaching a deployed saga, and writing commands that reach it the same way."""
+"""Command line: connects to a deployed saga, and builds suggested commands that connect to it in the same way."""
 
 import os
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ from stepsaga.journal.aws import AwsBackend
 
 
 class Session:
-    """A boto3 session whose clients all go to one endpoint, if one is given."""
+    """A boto3 session made from `--profile`, `--region` and `--endpoint-url`. The endpoint applies to every client."""
 
     def __init__(self, profile: str | None, region: str | None, endpoint_url: str | None) -> None:
-        # The AWS CLI and the CDK read AWS_REGION, and boto3 does not.
+        # The AWS CLI and the CDK read AWS_REGION, but boto3 does not.
         self._session = boto3.Session(profile_name=profile, region_name=region or os.environ.get("AWS_REGION") or None)
         self._endpoint_url = endpoint_url
 
@@ -30,21 +30,36 @@ class Session:
 
 @dataclass(frozen=True)
 class Deployed:
+    """A connection to a deployed saga."""
+
     client: SagaClient
     backend: AwsBackend
     name: str
-    """As it was typed."""
+    """The SAGA argument as the user typed it."""
     flags: tuple[str, ...] = ()
+    """The AWS options that the user gave, which every suggested command repeats."""
 
     def command(self, verb: str, *arguments: str, options: tuple[str, ...] = ()) -> str:
-        """A line for a POSIX shell, in which a business key is only ever a business key."""
+        """Return a `stepsaga` command for this saga that can be pasted into a POSIX shell.
+
+        The arguments are quoted, and go after `--` if one begins with a dash, so that a business key is never read as
+        shell syntax or as an option.
+        """
         given, flags = [self.name, *arguments], [*options, *self.flags]
         words = [*flags, "--", *given] if any(word.startswith("-") for word in given) else [*given, *flags]
         return " ".join(["stepsaga", verb, *map(quoted, words)])
 
 
 def connect(saga: str, profile: str | None, region: str | None, endpoint_url: str | None) -> Deployed:
-    """`saga` is a name, a state machine's ARN, or `module:name` to have the saga's own models check the data."""
+    """Find a deployed saga and connect to it.
+
+    Args:
+        saga: The saga's name, its state machine's ARN, or `module:name`. With `module:name`, the saga's own models
+            validate inputs and replies.
+        profile: The AWS profile, or None for the default.
+        region: The AWS Region, or None for the default. An ARN's own Region takes precedence.
+        endpoint_url: A URL for every AWS request, or None for AWS's own endpoints.
+    """
     given = {"--profile": profile, "--region": region, "--endpoint-url": endpoint_url}
     flags = tuple(word for flag, value in given.items() if value for word in (flag, value))
     described = None

@@ -1,4 +1,4 @@
-"""Command line: the commands that show a saga without running it. They need neither the CDK nor boto3."""
+"""Command line: `compile` and `graph`, which show a saga without running it. They import neither CDK nor boto3."""
 
 import difflib
 import json
@@ -12,16 +12,19 @@ from stepsaga.cli.options import target_argument
 from stepsaga.cli.output import FILE, json_option, note, print_json, say, write
 
 _DIFF_LINES = 200
-_output_option = click.option("--output", "-o", type=FILE, help="Write to this file.")
+_output_option = click.option("--output", "-o", type=FILE, help="Write to this file instead of standard output.")
 
 
 @click.command("compile")
 @target_argument
-@click.option("--check", "snapshot", type=FILE, help="Compare with this file, and fail if they differ.")
+@click.option("--check", "snapshot", type=FILE, help="Compare with this file, and exit with 1 if it differs.")
 @_output_option
 @json_option
 def compile_(target: str, snapshot: Path | None, output: Path | None, as_json: bool) -> None:
-    """Print the state machine's definition, with placeholders for ARNs."""
+    """Print the state machine's definition, with placeholders for ARNs.
+
+    TARGET is module:name or file.py:name, and names a Saga or a SagaMachine.
+    """
     from stepsaga.cli import inputs
     from stepsaga.cli.target import load_target
 
@@ -31,9 +34,9 @@ def compile_(target: str, snapshot: Path | None, output: Path | None, as_json: b
     if snapshot is None:
         write(output, text) if output else click.echo(text, nl=False)
         return
-    kept = inputs.read_file(str(snapshot))
-    # An editor may have changed the file's layout or the order of its keys, which mean nothing.
-    before, after = (printed(value, sort=True).splitlines() for value in (kept, json.loads(text)))
+    saved = inputs.read_file(str(snapshot))
+    # An editor may have changed the file's layout or the order of its keys, and neither changes its meaning.
+    before, after = (printed(value, sort=True).splitlines() for value in (saved, json.loads(text)))
     diff = list(islice(difflib.unified_diff(before, after, str(snapshot), target, lineterm=""), _DIFF_LINES))
     if as_json:
         print_json({"same": not diff, "diff": diff})
@@ -47,12 +50,19 @@ def compile_(target: str, snapshot: Path | None, output: Path | None, as_json: b
 @click.command()
 @target_argument
 @click.option(
-    "--format", "-f", "form", type=click.Choice(["text", "mermaid", "svg"]), help="Text, unless --output says."
+    "--format",
+    "-f",
+    "form",
+    type=click.Choice(["text", "mermaid", "svg"]),
+    help="The default is text, unless --output names a .svg or .mmd file.",
 )
 @_output_option
 @json_option
 def graph(target: str, form: str | None, output: Path | None, as_json: bool) -> None:
-    """Draw the steps, their compensations and the pivot."""
+    """Draw the steps, their compensations and the pivot.
+
+    TARGET is module:name or file.py:name, and names a Saga or a SagaMachine.
+    """
     from stepsaga import pictures
     from stepsaga.cli.target import load_target
 
@@ -71,4 +81,5 @@ def graph(target: str, form: str | None, output: Path | None, as_json: bool) -> 
 
 
 def printed(definition: object, sort: bool = False) -> str:
+    """Format a JSON value as it is written to a file: indented, and with a final line break."""
     return json.dumps(definition, indent=2, sort_keys=sort) + "\n"

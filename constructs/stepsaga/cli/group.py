@@ -1,4 +1,4 @@
-"""Command line: the group of commands, and the one place where an exception becomes a message."""
+"""Command line: the top-level `stepsaga` command. It is the only place where an exception becomes an error message."""
 
 import io
 import sys
@@ -22,6 +22,8 @@ _SECTIONS: dict[str, list[click.Command]] = {
 
 
 class _Commands(click.Group):
+    """Lists the commands in sections, and turns the exceptions that they raise into messages and exit codes."""
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
@@ -33,7 +35,7 @@ class _Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except KeyboardInterrupt:
-            # Click would exit with 1, which a script takes for a finding.
+            # Click would exit with 1, which would tell a script that a check had found something.
             ctx.exit(Exit.INTERRUPTED)
         except Exception as error:
             if ctx.params["debug"] or (explained := explain(error)) is None:
@@ -55,6 +57,6 @@ class _Commands(click.Group):
 @click.option("--debug", is_flag=True, envvar="STEPSAGA_DEBUG", help="Show the traceback of an error.")
 def main(debug: bool) -> None:
     """Run, check and operate sagas on AWS Step Functions."""
-    # A business key can hold any character, and a pipe on Windows cannot.
+    # A business key can hold any character, but the encoding of a pipe on Windows cannot represent them all.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""Command line: options that several commands share."""
+"""Command line: the options that several commands share."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 target_argument = click.argument("target")
 input_option = click.option(
-    "--input", "-i", "input_file", metavar="FILE", help="The run's input as JSON; - for standard input."
+    "--input", "-i", "input_file", metavar="FILE", help="A JSON file with the run's input, or - for stdin."
 )
 express_option = click.option("--express", is_flag=True, help="Start on an Express machine.")
 app_option = click.option(
@@ -21,7 +21,7 @@ app_option = click.option(
 
 
 class Span(click.ParamType[timedelta]):
-    """A length of time."""
+    """An option's value that is a length of time, such as `90s` or `2h`. A bare number means seconds."""
 
     name = "time"
     _SECONDS: ClassVar = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
@@ -34,26 +34,28 @@ class Span(click.ParamType[timedelta]):
         return timedelta(seconds=float(found[1]) * self._SECONDS[found[2]])
 
 
-def together(*options: Decorator) -> Decorator:
+def _combined(*options: Decorator) -> Decorator:
+    """Combine several click decorators into one. `--help` lists the options in the order given."""
     return lambda function: reduce(lambda decorated, option: option(decorated), reversed(options), function)
 
 
-aws_options = together(
+aws_options = _combined(
     click.option("--profile", help="The AWS profile."),
     click.option("--region", help="The AWS Region."),
-    click.option("--endpoint-url", help="Send every AWS call here."),
+    click.option("--endpoint-url", help="Send every AWS request to this URL."),
 )
-saga_options = together(click.argument("saga"), aws_options)
-bulk_options = together(
+saga_options = _combined(click.argument("saga"), aws_options)
+bulk_options = _combined(
     click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing."),
     click.option("--yes", "-y", is_flag=True, help="Do not ask first."),
 )
 timeout_option = click.option("--timeout", type=Span(), help="Stop waiting after this long, such as 90s or 5m.")
-wait_options = together(click.option("--wait", is_flag=True, help="Wait until the run has ended."), timeout_option)
+wait_options = _combined(click.option("--wait", is_flag=True, help="Wait until the run has ended."), timeout_option)
 code_option = click.option(
     "--code",
     type=click.Choice(["pinned", "latest", "previous"]),
     default="pinned",
     show_default=True,
-    help="Go on with the run's own code, move it to the latest deploy, or take its last move back.",
+    help="Which code the run continues on. pinned: the version that it has now. latest: the latest deploy, which is "
+    "refused with a list of differences unless the run fits that version. previous: take the last move back.",
 )

@@ -1,51 +1,63 @@
-"""Command line: results go to standard output, and everything else to standard error."""
+"""Command line: prints results to standard output, and progress, questions and errors to standard error."""
 
 import json
 import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from stepsaga.tables import table_lines
+
 JSON_WANTED = "stepsaga.json"
+"""The key in click's `Context.meta` that says whether the command was given `--json`."""
+
+# The shortest time between two lines of progress in a log, and between two redraws of a progress bar.
 _QUIET_SECONDS = 5
+_REDRAW_SECONDS = 0.1
+
+Advance = Callable[[int, int], None]
 
 
-def _remember(ctx: click.Context, _: click.Parameter, wanted: bool) -> bool:
+def _remember_json(ctx: click.Context, _: click.Parameter, wanted: bool) -> bool:
     ctx.meta[JSON_WANTED] = wanted
     return wanted
 
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-json_option = click.option("--json", "as_json", is_flag=True, callback=_remember, help="Print JSON, for scripts.")
-html_option = click.option("--html", type=FILE, help="Also write one self-contained page to this file.")
+json_option = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON, for scripts.")
+html_option = click.option("--html", type=FILE, help="Also write a self-contained HTML page to this file.")
 
 
 def say(text: str) -> None:
-    click.echo(_harmless(text))
+    """Print a result to standard output, with its control characters escaped."""
+    click.echo(_escaped(text))
 
 
 def note(text: str) -> None:
-    click.echo(_harmless(text), err=True)
+    """Print a message to standard error, with its control characters escaped."""
+    click.echo(_escaped(text), err=True)
 
 
 def print_json(data: Any) -> None:
+    """Print the command's result to standard output as one JSON value."""
     from pydantic_core import to_jsonable_python
 
     click.echo(json.dumps(to_jsonable_python(data, inf_nan_mode="strings"), indent=2))
 
 
 def write(file: Path, text: str) -> None:
+    """Write the text to a file as UTF-8, and say so on standard error."""
     file.write_text(text, encoding="utf-8")
     note(f"Wrote {file}")
 
 
 def confirm(question: str, yes: bool) -> None:
-    """Raises Refused unless the answer is yes. With nobody there to answer, it is no."""
+    """Ask the question, unless `--yes` was given. Raise Refused if the answer is no or standard input is closed."""
     from stepsaga.errors import Refused
 
     with suppress(click.Abort):
@@ -55,46 +67,75 @@ def confirm(question: str, yes: bool) -> None:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
+    """Return the rows as aligned text, one line for each. Control characters are escaped, and no cell is cut."""
     from stepsaga.pictures import plain
 
-    cells = [[plain(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join(table_lines([[plain(cell) for cell in row] for row in rows]))
 
 
 def quoted(word: str) -> str:
-    """As one word of a POSIX shell."""
+    """Quote the text so that a POSIX shell reads it as a single argument."""
     if word.isprintable():
         return shlex.quote(word)
-    # Between $'...', each byte that a terminal would act on can be spelled out.
+    # A terminal would act on a control character, so use $'...', in which each such byte can be an octal escape.
     data = word.encode(errors="surrogateescape")
     return "$'" + "".join(chr(b) if 32 <= b < 127 and chr(b) not in "'\\!" else f"\\{b:03o}" for b in data) + "'"
 
 
+def progress(noun: str) -> AbstractContextManager[Advance]:
+    """Show on standard error how far a long job has come: as a bar on a terminal, and otherwise as log lines.
+
+    Args:
+        noun: What is being counted, in the plural.
+
+    Returns:
+        A context manager. Its value is a function to call with the number that are done and the total so far.
+    """
+    for_script = click.get_current_context().meta.get(JSON_WANTED)
+    return _progress_bar(noun) if sys.stderr.isatty() and not for_script else _progress_log(noun)
+
+
 @contextmanager
-def progress(noun: str) -> Iterator[Callable[[int, int], None]]:
-    """One line that is rewritten on a terminal, and a new line now and then in a log."""
-    live, told = sys.stderr.isatty(), time.monotonic()
+def _progress_bar(noun: str) -> Iterator[Advance]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    # What the user's handlers print passes through this console, which puts it above the bar.
+    console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    columns = BarColumn(), MofNCompleteColumn(" of "), noun, TimeElapsedColumn()
+    # Refreshing automatically takes a thread, and `check --workers` could fork while that thread holds a lock.
+    with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
+        task = bar.add_task(noun, total=None)
+        yield _throttled(
+            _REDRAW_SECONDS, lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
+        )
+
+
+def _progress_log(noun: str) -> AbstractContextManager[Advance]:
+    # rich draws no bar in a file until the job is over, and a CI log should show that a long job is alive.
+    return nullcontext(_throttled(_QUIET_SECONDS, lambda done, total: note(f"{done:,} of {total:,} {noun}")))
+
+
+def _throttled(seconds: float, show: Advance) -> Advance:
+    """Return a function that passes a call on to `show` at most once in this many seconds."""
+    last = time.monotonic()
 
     def advance(done: int, total: int) -> None:
-        nonlocal told
-        if time.monotonic() - told >= (0.1 if live else _QUIET_SECONDS):
-            told = time.monotonic()
-            click.echo(f"{done:,} of {total:,} {noun}" + ("\r" if live else "\n"), nl=False, err=True)
+        nonlocal last
+        if time.monotonic() - last >= seconds:
+            last = time.monotonic()
+            show(done, total)
 
-    try:
-        yield advance
-    finally:
-        if live:
-            click.echo("\x1b[K", nl=False, err=True)
+    return advance
 
 
 def users_code() -> AbstractContextManager[object]:
-    """A `print` in a handler must not end up in the JSON that a script reads."""
+    """Send what the user's code prints to standard error, so that it cannot corrupt the JSON that a script reads."""
     return redirect_stdout(sys.stderr)
 
 
-def _harmless(text: str) -> str:
+def _escaped(text: str) -> str:
+    """Escape every control character except the line breaks."""
     from stepsaga.pictures import plain
 
     return "\n".join(map(plain, text.rstrip("\n").split("\n")))

@@ -1,4 +1,4 @@
-"""Command line: the verbs of SagaClient."""
+"""Command line: the commands that start, inspect and operate deployed runs. Each one calls a SagaClient method."""
 
 from __future__ import annotations
 
@@ -25,54 +25,60 @@ if TYPE_CHECKING:
 _STATUSES = ["open", "running", "compensating", "stuck", "completed", "compensated"]
 _DELIVERIES = {
     "accepted": "The step has its answer.",
-    "duplicate": "The step already had an answer, and that one stands.",
-    "late": "The step had stopped waiting. The answer is recorded, and a late success is compensated.",
+    "duplicate": "The step already had an answer, and the first answer is kept.",
+    "late": "The step had stopped waiting. The answer is recorded. "
+    "A late success is either compensated or reported by a dead letter.",
 }
 
 
-def connect(where: dict[str, Any]) -> Deployed:
+def connect(connection: dict[str, Any]) -> Deployed:
+    """Connect to the saga that `saga_options` named. boto3 is imported only now, which keeps `--help` fast."""
     from stepsaga.cli import deployed
 
-    return deployed.connect(**where)
+    return deployed.connect(**connection)
 
 
 @click.command()
 @saga_options
-@click.option("--input", "-i", "file", required=True, metavar="FILE", help="The input as JSON; - for standard input.")
-@click.option("--key", help="The business key, for a saga that names none.")
+@click.option(
+    "--input", "-i", "file", required=True, metavar="FILE", help="A JSON file with the input, or - for stdin."
+)
+@click.option("--key", help="The business key, for a saga that does not take it from the input.")
 @wait_options
 @json_option
-def start(file: str, key: str | None, wait: bool, timeout: timedelta | None, as_json: bool, **where: Any) -> None:
-    """Begin a run. The same input again gives the same run.
+def start(file: str, key: str | None, wait: bool, timeout: timedelta | None, as_json: bool, **connection: Any) -> None:
+    """Start a run. Starting again with the same input returns the same run.
 
     SAGA is a deployed saga's name, or its state machine's ARN.
     """
     from stepsaga.cli import inputs, run_report
 
-    deployed = connect(where)
+    deployed = connect(connection)
     given = inputs.read_file(file, deployed.backend.deployment.opening.input.json_schema)
-    run = _conclude(deployed, deployed.client.start(given, key=key), wait, timeout, as_json)
-    raise SystemExit(run_report.code_of(run) if run else Exit.OK)
+    run = _wait_and_show(deployed, deployed.client.start(given, key=key), wait, timeout, as_json)
+    raise SystemExit(run_report.exit_code(run) if run else Exit.OK)
 
 
 @click.command()
 @saga_options
 @click.argument("key")
-@click.option("--watch", is_flag=True, help="Tell each change until the run has ended.")
+@click.option("--watch", is_flag=True, help="Print each change until the run has ended or is stuck.")
 @timeout_option
 @html_option
 @json_option
-def status(key: str, watch: bool, timeout: timedelta | None, html: Path | None, as_json: bool, **where: Any) -> None:
-    """Show where a run is, why, and what to type next."""
+def status(
+    key: str, watch: bool, timeout: timedelta | None, html: Path | None, as_json: bool, **connection: Any
+) -> None:
+    """Show a run's timeline, its error and what to do next."""
     from stepsaga import pictures
     from stepsaga.cli import run_report
 
-    deployed = connect(where)
+    deployed = connect(connection)
     run = run_report.watch(deployed, key, timeout) if watch or timeout else deployed.client.status(key)
     run_report.show(deployed, run, as_json)
     if html:
         write(html, pictures.run_page(run))
-    raise SystemExit(run_report.code_of(run))
+    raise SystemExit(run_report.exit_code(run))
 
 
 @click.command()
@@ -80,22 +86,24 @@ def status(key: str, watch: bool, timeout: timedelta | None, html: Path | None, 
 @click.argument("key")
 @timeout_option
 @json_option
-def wait(key: str, timeout: timedelta | None, as_json: bool, **where: Any) -> None:
+def wait(key: str, timeout: timedelta | None, as_json: bool, **connection: Any) -> None:
     """Wait until a run is completed, compensated or stuck."""
     from stepsaga.cli import run_report
 
-    deployed = connect(where)
-    run = run_report.settle(deployed, key, timeout)
+    deployed = connect(connection)
+    run = run_report.wait_for(deployed, key, timeout)
     run_report.show(deployed, run, as_json)
-    raise SystemExit(run_report.code_of(run))
+    raise SystemExit(run_report.exit_code(run))
 
 
 @click.command("list")
 @saga_options
 @click.option("--status", type=click.Choice(_STATUSES), help="Only runs with this status.")
-@click.option("--older-than", type=Span(), help="Only runs that began longer ago, such as 2h.")
-@click.option("--newer-than", type=Span(), help="Only runs that began since.")
-@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0 lists them all.")
+@click.option("--older-than", type=Span(), help="Only runs that started more than this long ago, such as 2h.")
+@click.option("--newer-than", type=Span(), help="Only runs that started less than this long ago.")
+@click.option(
+    "--limit", type=click.IntRange(0), default=50, show_default=True, help="The most runs to list, or 0 for all."
+)
 @json_option
 def list_(
     status: str | None,
@@ -103,14 +111,14 @@ def list_(
     newer_than: timedelta | None,
     limit: int,
     as_json: bool,
-    **where: Any,
+    **connection: Any,
 ) -> None:
     """List runs by status and age."""
     from stepsaga.cli import run_report
     from stepsaga.client.versions import every_run
     from stepsaga.journal.dead_letters import moment
 
-    client = connect(where).client
+    client = connect(connection).client
     now = moment(client.backend.now())
     before, after = (None if age is None else now - age for age in (older_than, newer_than))
     found = every_run(client, status, started_before=before, started_after=after)
@@ -119,7 +127,7 @@ def list_(
     if as_json:
         print_json({"runs": [run.as_json(details=False) for run in runs], "more": more})
         return
-    say(run_report.listing(runs, now) if runs else "No runs.")
+    say(run_report.runs_table(runs, now) if runs else "No runs.")
     if more:
         note(f"There are more than {limit}; --limit 0 lists them all.")
 
@@ -127,22 +135,22 @@ def list_(
 @click.command()
 @saga_options
 @click.argument("key")
-@click.option("--reason", default="", help="Kept with the run.")
+@click.option("--reason", default="", help="Why the run is cancelled. It is stored with the run.")
 @wait_options
 @json_option
-def cancel(key: str, reason: str, wait: bool, timeout: timedelta | None, as_json: bool, **where: Any) -> None:
-    """Undo a run that has not reached its pivot."""
-    from stepsaga.cli.bulk_resume import ended
+def cancel(key: str, reason: str, wait: bool, timeout: timedelta | None, as_json: bool, **connection: Any) -> None:
+    """Roll back a run that has not reached its pivot."""
+    from stepsaga.cli.bulk_resume import result_of
 
-    deployed = connect(where)
-    run = _conclude(deployed, deployed.client.cancel(key, reason), wait, timeout, as_json)
-    raise SystemExit(ended(run).exit if run else Exit.OK)
+    deployed = connect(connection)
+    run = _wait_and_show(deployed, deployed.client.cancel(key, reason), wait, timeout, as_json)
+    raise SystemExit(result_of(run).exit if run else Exit.OK)
 
 
 @click.command()
 @saga_options
 @click.argument("key", required=False)
-@click.option("--all", "every", is_flag=True, help="Every stuck run.")
+@click.option("--all", "every", is_flag=True, help="Resume every stuck run.")
 @code_option
 @wait_options
 @bulk_options
@@ -156,9 +164,15 @@ def resume(
     dry_run: bool,
     yes: bool,
     as_json: bool,
-    **where: Any,
+    **connection: Any,
 ) -> None:
-    """Give one stuck run, or all of them, new attempts."""
+    """Give one stuck run, or all of them, new attempts.
+
+    With --code latest, a run that does not fit the latest deploy is left as it is. The command lists the differences
+    and exits with 7.
+
+    If a run is stuck on IdempotencyKeyExpired or LateSuccess, use `stepsaga resolve` on its step first.
+    """
     from stepsaga.cli import bulk_resume
     from stepsaga.client.versions import every_run
     from stepsaga.pictures import plain
@@ -166,10 +180,10 @@ def resume(
 
     if every == (key is not None):
         raise click.UsageError("give either a KEY or --all")
-    deployed = connect(where)
+    deployed = connect(connection)
     if key is not None and not dry_run:
-        run = _conclude(deployed, deployed.client.resume(key, code), wait, timeout, as_json)
-        raise SystemExit(bulk_resume.ended(run).exit if run else Exit.OK)
+        run = _wait_and_show(deployed, deployed.client.resume(key, code), wait, timeout, as_json)
+        raise SystemExit(bulk_resume.result_of(run).exit if run else Exit.OK)
 
     runs = every_run(deployed.client, "stuck") if key is None else [deployed.client.status(key)]
     keys = list(dict.fromkeys(run.key for run in runs if run.stuck_on))
@@ -182,10 +196,10 @@ def resume(
         confirm(f"Resume {stuck} on the {code} code?", yes)
     results = bulk_resume.resume_each(deployed, keys, code)
     if wait or timeout is not None:
-        results = bulk_resume.settle_each(deployed, results, timeout)
+        results = bulk_resume.wait_for_each(deployed, results, timeout)
     tally = ", ".join(f"{number} {status}" for status, number in Counter(r.status for r in results).items())
     print_json({"runs": bulk_resume.as_json(results)}) if as_json else say(f"{stuck}{tally and f', now {tally}'}.")
-    raise SystemExit(bulk_resume.worst(results))
+    raise SystemExit(bulk_resume.worst_exit_code(results))
 
 
 @click.command()
@@ -193,15 +207,23 @@ def resume(
 @click.argument("key")
 @click.argument("step")
 @click.argument("verdict", type=click.Choice(["done", "not_done", "compensated"]))
-@click.option("--note", "remark", required=True, help="What you checked or did. It is kept with the run.")
-@click.option("--result", metavar="JSON", help="With done: what the step would have returned, or @FILE.")
+@click.option("--note", "remark", required=True, help="What you checked or did. It is stored with the run.")
+@click.option("--result", metavar="JSON", help="For done: the result that the step would have returned, or @FILE.")
 @json_option
 def resolve(
-    key: str, step: str, verdict: Verdict, remark: str, result: str | None, as_json: bool, **where: Any
+    key: str, step: str, verdict: Verdict, remark: str, result: str | None, as_json: bool, **connection: Any
 ) -> None:
-    """State what became of a step of a stuck run.
+    """Record what really happened to a step of a stuck run.
 
     STEP is a step's name, with [N] for an item of a for_each. Resume the run afterwards.
+
+    \b
+    done         the action took effect
+    not_done     the action had no effect
+    compensated  you have undone the step by hand
+
+    If the run is stuck on IdempotencyKeyExpired, look the step's idempotency key up in the service that it calls, and
+    record done or not_done. If it is stuck on LateSuccess, undo the step by hand and record compensated.
     """
     from stepsaga.cli import inputs
 
@@ -211,13 +233,13 @@ def resolve(
         raise click.UsageError("only a step that is done has a --result")
     given = {} if result is None else {"result": inputs.read_argument(result, "--result")}
     index = [int(number) for number in re.findall(r"\d+", place[2])]
-    deployed = connect(where)
+    deployed = connect(connection)
     run = deployed.client.resolve(key, place[1], verdict, note=remark, index=index, **given)
-    onward = deployed.command("resume", run.key)
+    resume_command = deployed.command("resume", run.key)
     if as_json:
-        print_json(run.as_json() | {"next": [onward]})
+        print_json(run.as_json() | {"next": [resume_command]})
     else:
-        say(f"{step} is recorded as {verdict}. The run stays stuck until you resume it:\n  {onward}")
+        say(f"{step} is recorded as {verdict}. The run stays stuck until you resume it:\n  {resume_command}")
 
 
 @click.command()
@@ -225,7 +247,7 @@ def resolve(
 @click.argument("token")
 @click.argument("value", metavar="[JSON]", default="null")
 @json_option
-def reply(token: str, value: str, as_json: bool, **where: Any) -> None:
+def reply(token: str, value: str, as_json: bool, **connection: Any) -> None:
     """Give a callback step its result.
 
     TOKEN is the step's ctx.reply_token, or - to read it from standard input. JSON may be @FILE.
@@ -233,37 +255,40 @@ def reply(token: str, value: str, as_json: bool, **where: Any) -> None:
     from stepsaga.cli import inputs
 
     given = inputs.read_argument(value, "the reply")
-    _delivered(connect(where).client.reply(_token(token), given), as_json)
+    _report_delivery(connect(connection).client.reply(_token(token), given), as_json)
 
 
 @click.command()
 @saga_options
 @click.argument("token")
-@click.option("--error", default="Rejected", show_default=True, help="The name that an attempt(...) matches.")
-@click.option("--cause", default="", help="Kept with the run.")
+@click.option("--error", default="Rejected", show_default=True, help="The error name, which attempt() can match.")
+@click.option("--cause", default="", help="Why the step is rejected. It is stored with the run.")
 @json_option
-def reject(token: str, error: str, cause: str, as_json: bool, **where: Any) -> None:
-    """Answer a callback step with a no."""
-    _delivered(connect(where).client.reject(_token(token), error, cause), as_json)
+def reject(token: str, error: str, cause: str, as_json: bool, **connection: Any) -> None:
+    """Reject a callback step.
+
+    TOKEN is the step's ctx.reply_token, or - to read it from standard input.
+    """
+    _report_delivery(connect(connection).client.reject(_token(token), error, cause), as_json)
 
 
 def _token(given: str) -> str:
-    """A token is a password, and arguments end up in a shell's history."""
+    """Read the token from standard input for `-`. A token is a secret, and arguments end up in the shell's history."""
     return sys.stdin.readline().strip() if given == "-" else given
 
 
-def _delivered(delivery: str, as_json: bool) -> None:
+def _report_delivery(delivery: str, as_json: bool) -> None:
     print_json({"delivery": delivery}) if as_json else say(f"{delivery}: {_DELIVERIES[delivery]}")
     raise SystemExit(Exit.REFUSED if delivery == "late" else Exit.OK)
 
 
-def _conclude(deployed: Deployed, run: Run, wait: bool, timeout: timedelta | None, as_json: bool) -> Run | None:
-    """Print what a verb set going, or wait for it and return the run."""
+def _wait_and_show(deployed: Deployed, run: Run, wait: bool, timeout: timedelta | None, as_json: bool) -> Run | None:
+    """Print the run. With `--wait` or `--timeout`, wait for it first and return it. Otherwise return None."""
     from stepsaga.cli import run_report
 
     if not wait and timeout is None:
-        run_report.acknowledge(deployed, run, as_json)
+        run_report.show_briefly(deployed, run, as_json)
         return None
-    run = run_report.settle(deployed, run.key, timeout)
+    run = run_report.wait_for(deployed, run.key, timeout)
     run_report.show(deployed, run, as_json)
     return run

@@ -1,0 +1,73 @@
+"""Command line: chooses the commands that `status` suggests for a run, ready to paste into a shell."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stepsaga.cli.deployed import Deployed
+from stepsaga.client import Run
+from stepsaga.client.resolution import Verdict
+from stepsaga.protocol.failure import Failure, label_of
+
+
+class Hint(NamedTuple):
+    """A command, and the sentence above it that says when to use it."""
+
+    when: str
+    command: str
+
+
+def hints_for(deployed: Deployed, run: Run) -> list[Hint]:
+    """Return the commands that apply to the run now, in the order in which to consider them."""
+    if run.stuck_on:
+        return list(_for_stuck_run(deployed, run, run.stuck_on))
+    return [] if run.settled else list(_for_open_run(deployed, run))
+
+
+def _for_stuck_run(deployed: Deployed, run: Run, stuck: Failure) -> Iterator[Hint]:
+    step = label_of(stuck.step or "", stuck.index)
+    owed = next((owed for owed in run.owed if (owed.step, owed.index) == (stuck.step, stuck.index)), None)
+    resume = deployed.command("resume", run.key)
+
+    def resolve(verdict: Verdict, note: str) -> str:
+        options: tuple[str, ...] = ("--note", note)
+        if verdict == "done" and any(each.returns for each in run.outline.steps() if each.name == stuck.step):
+            options += ("--result", "JSON")
+        return deployed.command("resolve", run.key, step, verdict, options=options)
+
+    # Resuming does not clear these two errors. The run would be stuck again until the step has a verdict.
+    if stuck.error == "IdempotencyKeyExpired":
+        yield Hint(
+            f"{step} may have taken effect, and its idempotency key is too old for a safe retry.\n"
+            f"Look up the key{f' {owed.idempotency_key}' if owed else ''} in the service that it calls.\n\n"
+            "If the action took effect:",
+            resolve("done", "WHAT YOU FOUND"),
+        )
+        yield Hint("If it had no effect:", resolve("not_done", "WHAT YOU FOUND"))
+        yield Hint("Then resume the run:", resume)
+    elif stuck.error == "LateSuccess":
+        yield Hint(
+            f"{step} succeeded after the run had gone another way, and nothing can compensate it.\n"
+            "Undo it by hand, and record that you did:",
+            resolve("compensated", "WHAT YOU DID"),
+        )
+        yield Hint("Then resume the run:", resume)
+    else:
+        yield Hint("Once you have fixed the cause:", resume)
+        yield Hint(
+            "If the fix took a deploy, move the run to the new version. This is refused unless\n"
+            "the run fits that version, and --code previous takes the move back:",
+            deployed.command("resume", run.key, options=("--code", "latest")),
+        )
+        if owed:
+            yield Hint(
+                f"If you carried out the {owed.needs} by hand, record that and then resume:",
+                resolve("done" if owed.needs == "action" else "compensated", "WHAT YOU DID"),
+            )
+
+
+def _for_open_run(deployed: Deployed, run: Run) -> Iterator[Hint]:
+    yield Hint("To follow it:", deployed.command("status", run.key, options=("--watch",)))
+    if any(step.status == "waiting" for step in run.steps):
+        yield Hint("To answer the step that is waiting:", deployed.command("reply", "TOKEN", "JSON"))
+    if run.status == "running" and not run.committed and not deployed.backend.deployment.opening.forward_only:
+        yield Hint("To undo it:", deployed.command("cancel", run.key))
