@@ -1,8 +1,12 @@
-"""A deterministic simulator of JSONata-mode Amazon States Language on a virtual clock."""
+"""A deterministic simulator of Step Functions, for definitions that use JSONata. It knows nothing of sagas.
 
-from .errors import DefinitionError, InvalidToken, TaskError
-from .execution import Execution
-from .expressions import evaluate
-from .machine import Simulator
+`prepare` checks a definition and turns it into `states`. A `Simulator` starts an `Execution` of those on a virtual
+`clock`, and a `BranchCursor` walks through the states of each branch.
+"""
+
+from stepsaga.asl.errors import DefinitionError, InvalidToken, TaskError
+from stepsaga.asl.execution import Execution
+from stepsaga.asl.expressions import evaluate
+from stepsaga.asl.simulator import Simulator
 
 __all__ = ["DefinitionError", "Execution", "InvalidToken", "Simulator", "TaskError", "evaluate"]

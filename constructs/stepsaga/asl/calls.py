@@ -1,7 +1,7 @@
-"""One attempt at a task: the answer, its timeouts and, for a callback, its token.
+"""Simulator: one attempt at a task, with the call of the task handler, its timeouts and, for a callback, its token.
 
-Step Functions cannot take back a call, so a dispatched answer always runs to its end. Cancelling only
-means that nobody listens for the outcome.
+Step Functions cannot take back a call that it has made, so a task handler always runs to its end. Cancelling an
+attempt only means that its outcome is ignored.
 """
 
 from __future__ import annotations
@@ -9,77 +9,95 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .clock import Signal, Timer
-from .errors import TIMEOUT, MissedHeartbeat, TaskError
-from .values import MAX_PAYLOAD_BYTES, admit, encode, too_large
+from stepsaga.asl.clock import Signal, Timer
+from stepsaga.asl.errors import TIMEOUT, MissedHeartbeat, TaskError
+from stepsaga.asl.values import MAX_PAYLOAD_BYTES, decode_as_doubles, encode, too_large
 
 if TYPE_CHECKING:
-    from .strand import Strand
+    from stepsaga.asl.cursor import BranchCursor
 
 
-class Call:
-    __slots__ = ("_arguments", "_input", "_listening", "_resource", "_state", "_strand", "_timeout")
+class TaskCall:
+    """One call of the task handler, on a thread of the clock. Creating it starts it.
 
-    def __init__(self, strand: Strand, resource: str, arguments: Any, timeout: int | None) -> None:
-        self._strand = strand
-        self._state = strand.state.name
-        self._input = strand.input
+    Args:
+        cursor: The cursor that is told the outcome.
+        resource: The state's `Resource`.
+        arguments: The state's evaluated `Arguments`.
+        timeout: The state's `TimeoutSeconds`, if it has any.
+    """
+
+    __slots__ = ("_arguments", "_cursor", "_input", "_listening", "_resource", "_state", "_timeout")
+
+    def __init__(self, cursor: BranchCursor, resource: str, arguments: Any, timeout: int | None) -> None:
+        self._cursor = cursor
+        self._state = cursor.state.name
+        self._input = cursor.input
         self._resource = resource
         self._arguments = arguments
         self._listening = True
-        clock = strand.execution.clock
+        clock = cursor.execution.clock
         self._timeout = None if timeout is None else clock.call_later(timeout, self._time_out)
         clock.spawn(self._run)
 
     def cancel(self) -> None:
+        """Ignore the outcome from now on."""
         self._listening = False
         if self._timeout is not None:
             self._timeout.cancel()
 
-    def _ask(self) -> Any:
-        """The answer's result, or the TaskError it raised."""
-        self._strand.execution.top.task_input = self._input
+    def _call_handler(self) -> Any:
+        """Return the task handler's result, or the TaskError that it raised."""
+        self._cursor.execution.top.task_input = self._input
         try:
-            return self._strand.execution.answer(self._state, self._resource, self._arguments)
+            return self._cursor.execution.answer(self._state, self._resource, self._arguments)
         except TaskError as failure:
             return failure.with_traceback(None)
 
     def _run(self) -> None:
-        outcome = self._ask()
+        outcome = self._call_handler()
         if self._listening:
-            self._settle(outcome if isinstance(outcome, TaskError) else encode(outcome))
+            self._finish(outcome if isinstance(outcome, TaskError) else encode(outcome))
 
     def _time_out(self) -> None:
-        self._settle(TaskError(TIMEOUT))
+        self._finish(TaskError(TIMEOUT))
 
-    def _settle(self, outcome: bytes | TaskError) -> None:
+    def _finish(self, outcome: bytes | TaskError) -> None:
         self.cancel()
-        strand = self._strand
-        strand.execution.history_events += 1
+        cursor = self._cursor
+        cursor.execution.history_events += 1
         if isinstance(outcome, TaskError):
-            strand.fail(outcome)
+            cursor.fail(outcome)
         elif len(outcome) > MAX_PAYLOAD_BYTES:
-            strand.fail(too_large("result", self._state, len(outcome)))
+            cursor.fail(too_large("result", self._state, len(outcome)))
         else:
-            strand.succeed(admit(outcome))
+            cursor.succeed(decode_as_doubles(outcome))
 
 
-class Callback(Call):
-    """A `.waitForTaskToken` task. Whichever comes first decides it: the token, an error or a timeout."""
+class CallbackTaskCall(TaskCall):
+    """A `.waitForTaskToken` task. It ends at the first of a reply to its token, an error of the handler or a timeout.
 
-    __slots__ = ("__weakref__", "_heartbeat", "_heartbeat_seconds", "_over", "_reply", "_token")
+    Args:
+        cursor: The cursor that is told the outcome. It holds the task token.
+        resource: The state's `Resource`.
+        arguments: The state's evaluated `Arguments`.
+        timeout: The state's `TimeoutSeconds`, if it has any.
+        heartbeat: The state's `HeartbeatSeconds`, if it has any.
+    """
+
+    __slots__ = ("__weakref__", "_ended", "_heartbeat", "_heartbeat_seconds", "_reply", "_token")
 
     def __init__(
-        self, strand: Strand, resource: str, arguments: Any, timeout: int | None, heartbeat: int | None
+        self, cursor: BranchCursor, resource: str, arguments: Any, timeout: int | None, heartbeat: int | None
     ) -> None:
-        super().__init__(strand, resource, arguments, timeout)
-        assert strand.token is not None
-        self._token = strand.token
+        super().__init__(cursor, resource, arguments, timeout)
+        assert cursor.token is not None
+        self._token = cursor.token
         self._heartbeat_seconds = heartbeat
         self._heartbeat: Timer | None = None
         self._reply: Timer | None = None
-        self._over = Signal(strand.execution.clock)
-        strand.execution.machine.callbacks[self._token] = self
+        self._ended = Signal(cursor.execution.clock)
+        cursor.execution.machine.callbacks[self._token] = self
 
     def cancel(self) -> None:
         super().cancel()
@@ -87,53 +105,66 @@ class Callback(Call):
             if timer is not None:
                 timer.cancel()
         self._release_token()
-        self._over.set()
+        self._ended.set()
 
     def reply(self, outcome: bytes | TaskError) -> None:
-        self.cancel()
-        # The machine moves on by itself, not on the stack of whoever sent the token.
-        self._reply = self._strand.execution.clock.call_later(0.0, lambda: self._settle(outcome))
+        """End the task, as SendTaskSuccess or SendTaskFailure does.
 
-    def beat(self) -> None:
+        Args:
+            outcome: The result as JSON, or the failure.
+        """
+        self.cancel()
+        # A timer is used so that the next states do not run inside the call of whoever sent the reply.
+        self._reply = self._cursor.execution.clock.call_later(0.0, lambda: self._finish(outcome))
+
+    def heartbeat(self) -> None:
+        """Restart the heartbeat timeout, as SendTaskHeartbeat does."""
         if self._heartbeat is not None:
             self._heartbeat.cancel()
             self._expect_heartbeat()
 
     def _run(self) -> None:
         try:
-            outcome = self._ask()
+            outcome = self._call_handler()
             if not self._listening:
                 return
             if isinstance(outcome, TaskError):
-                self._strand.execution.history_events -= 1  # A failed call is never submitted.
-                self._settle(outcome)
+                self._cursor.execution.history_events -= 1  # A call that fails has no TaskSubmitted event.
+                self._finish(outcome)
                 return
             self._expect_heartbeat()
-            # The simulator holds tokens weakly, as it outlives clocks; this parked thread keeps ours alive.
-            self._over.wait()
+            # A simulator outlives its clocks, so it holds callbacks weakly. This blocked thread keeps this one alive.
+            self._ended.wait()
         finally:
             self._release_token()
 
     def _expect_heartbeat(self) -> None:
         if self._heartbeat_seconds is not None:
-            clock = self._strand.execution.clock
-            self._heartbeat = clock.call_later(self._heartbeat_seconds, lambda: self._settle(MissedHeartbeat()))
+            clock = self._cursor.execution.clock
+            self._heartbeat = clock.call_later(self._heartbeat_seconds, lambda: self._finish(MissedHeartbeat()))
 
     def _release_token(self) -> None:
-        callbacks = self._strand.execution.machine.callbacks
+        callbacks = self._cursor.execution.machine.callbacks
         if callbacks.get(self._token) is self:
             del callbacks[self._token]
 
 
-class Read(Call):
-    """A Distributed Map's ItemReader, whose result is no payload and so has no size limit."""
+class ItemReaderCall(TaskCall):
+    """The call of a Distributed Map's ItemReader. Its result is not a payload, so it has no size limit.
+
+    Args:
+        cursor: The cursor that is at the Map state.
+        resource: The ItemReader's `Resource`.
+        arguments: The ItemReader's evaluated `Arguments`.
+        deliver: Called with the items, or with the TaskError that the task handler raised.
+    """
 
     __slots__ = ("_deliver",)
 
-    def __init__(self, strand: Strand, resource: str, arguments: Any, deliver: Callable[[Any], None]) -> None:
-        super().__init__(strand, resource, arguments, None)
+    def __init__(self, cursor: BranchCursor, resource: str, arguments: Any, deliver: Callable[[Any], None]) -> None:
+        super().__init__(cursor, resource, arguments, None)
         self._deliver = deliver
 
-    def _settle(self, outcome: bytes | TaskError) -> None:
+    def _finish(self, outcome: bytes | TaskError) -> None:
         self.cancel()
-        self._deliver(outcome if isinstance(outcome, TaskError) else admit(outcome))
+        self._deliver(outcome if isinstance(outcome, TaskError) else decode_as_doubles(outcome))

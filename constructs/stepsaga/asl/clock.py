@@ -1,4 +1,7 @@
-"""A virtual clock on which ordinary blocking code runs deterministically, one thread at a time."""
+"""Simulator: a virtual clock, on which ordinary blocking code runs deterministically, one thread at a time.
+
+The threads are greenlets. Time passes only when all of them are blocked, and then it jumps to whatever is due next.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from greenlet import GreenletExit, getcurrent, greenlet
 
 
 class Timer:
-    """A callback that is due at some instant."""
+    """A callback that is due at some instant. `Clock.call_later` makes one."""
 
     __slots__ = ("_callback", "_clock")
 
@@ -21,13 +24,19 @@ class Timer:
         self._callback: Callable[[], object] | None = callback
 
     def cancel(self) -> None:
+        """Keep the callback from being called. This does nothing if it has been called already."""
         if self._callback is not None:
             self._callback = None
             self._clock._note_cancelled()
 
 
 class Thread:
-    """A function that may block on the clock. `result` is what it returned, once `done`."""
+    """A function that may block on the clock. `Clock.spawn` makes one.
+
+    Attributes:
+        done: Whether the function has ended.
+        result: What the function returned, once it has.
+    """
 
     __slots__ = ("_clock", "_function", "_is_delayed", "done", "result")
 
@@ -48,9 +57,12 @@ class Thread:
 
 
 class Clock:
-    """Runs what is due in time order.
+    """Runs timers and threads in the order of their virtual times.
 
-    Things due at the same instant run first in, first out, or in a pseudo-random order when there is a seed.
+    Args:
+        start: The first value of `now`, in seconds since the epoch.
+        seed: Decides the order of things that are due at the same instant. With None they run in the order in which
+            they were scheduled, and with a number in a repeatable pseudo-random order.
     """
 
     def __init__(self, start: float = 1_800_000_000.0, seed: int | None = None) -> None:
@@ -59,21 +71,25 @@ class Clock:
         self.threads = 0
         """How many threads have been spawned and have not ended."""
         self.active_threads = 0
-        """The same, without those that still wait out the delay that they were spawned with."""
+        """How many of those threads are past the delay that they were spawned with."""
         self._heap: list[tuple[float, float, int, Timer]] = []
         self._scheduled = 0
         self._cancelled = 0
         self._runner: greenlet | None = None
         self._horizon = -math.inf
-        """How far the current `run` lets time pass without being asked."""
+        """The latest time to which `sleep` may move the clock by itself, without switching back to `run`."""
         self._starting: Thread | None = None
-        # A dict rather than a set, so that close() unwinds in a repeatable order.
+        # This is a dict rather than a set so that close() unwinds the threads in a repeatable order.
         self._busy: dict[greenlet, None] = {}
         self._idle: list[greenlet] = []
         self._closing = False
 
     def reseed(self, seed: int | None) -> None:
-        """Order the things that are scheduled from now on by this seed."""
+        """Change the seed for everything that is scheduled from now on.
+
+        Args:
+            seed: As for the constructor.
+        """
         self.seed = seed
         self._shuffle = None if seed is None else random.Random(seed).random
 
@@ -83,7 +99,12 @@ class Clock:
         return getcurrent() in self._busy
 
     def call_later(self, delay: float, fn: Callable[[], object]) -> Timer:
-        """Call `fn`, which must not block, after `delay` seconds."""
+        """Schedule a callback, and return the timer with which it can be cancelled.
+
+        Args:
+            delay: Seconds from now.
+            fn: The callback. It must not block.
+        """
         if not delay >= 0:
             raise ValueError(f"a delay must be zero or more seconds, not {delay}")
         timer = Timer(self, fn)
@@ -93,7 +114,12 @@ class Clock:
         return timer
 
     def spawn(self, fn: Callable[[], object], delay: float = 0.0) -> Thread:
-        """Run `fn` as a thread after `delay` seconds."""
+        """Schedule a thread.
+
+        Args:
+            fn: The function to run. It may block with `sleep` or `Signal.wait`.
+            delay: Seconds from now until it starts.
+        """
         thread = Thread(self, fn, delay > 0)
         self.call_later(delay, thread._start)
         self.threads += 1
@@ -101,7 +127,11 @@ class Clock:
         return thread
 
     def sleep(self, seconds: float) -> None:
-        """Block the calling thread. Zero seconds gives way to whatever else is due now."""
+        """Block the calling thread.
+
+        Args:
+            seconds: For how long. Zero lets whatever else is due now run first.
+        """
         worker = self._blocking_thread()
         wakes = self.now + seconds
         # With nothing else to run meanwhile, switching away and back would change nothing but the time.
@@ -112,7 +142,12 @@ class Clock:
         self._park()
 
     def run(self, until: float | None = None, stop: Callable[[], bool] | None = None) -> None:
-        """Run until nothing is left, the absolute time `until` is reached, or `stop()` is true."""
+        """Run timers and threads until nothing is left to run, or until one of these limits is reached.
+
+        Args:
+            until: The time at which to stop, in seconds since the epoch.
+            stop: Called before each timer or thread is run. The clock stops when it returns True.
+        """
         if self._runner is not None:
             raise RuntimeError("the clock is already running; from a thread, call sleep() instead of run()")
         self._runner = getcurrent()
@@ -142,7 +177,7 @@ class Clock:
                 worker.switch()
 
     def close(self) -> None:
-        """Drop everything that is due and unwind the parked threads, which runs their `finally` blocks."""
+        """Drop everything that is scheduled, and end the blocked threads, which runs their `finally` blocks."""
         if self._runner is not None:
             raise RuntimeError("the clock cannot be closed while it is running")
         self._closing = True
@@ -160,7 +195,7 @@ class Clock:
             self._cancelled = self.threads = self.active_threads = 0
 
     def _work(self) -> None:
-        """Run one thread after another: reusing a greenlet is several times cheaper than making one."""
+        """Run one thread after another on this greenlet. Reusing one is several times cheaper than making one."""
         worker = getcurrent()
         while (thread := self._starting) is not None:
             self._starting = None
@@ -195,7 +230,7 @@ class Clock:
         worker.switch()
 
     def _note_cancelled(self) -> None:
-        # Timeouts that never fire would otherwise pile up while virtual time stands still.
+        # Cancelled timeouts leave the heap only when they are due, so they would pile up while time stands still.
         self._cancelled += 1
         if self._cancelled > 256 and self._cancelled * 2 > len(self._heap):
             self._heap[:] = [entry for entry in self._heap if entry[3]._callback is not None]
@@ -204,7 +239,11 @@ class Clock:
 
 
 class Signal:
-    """A value that threads can wait for. It is set once; later values are ignored."""
+    """A value that threads can wait for.
+
+    Args:
+        clock: The clock on which the waiting threads run.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self.value: Any = None
@@ -213,6 +252,11 @@ class Signal:
         self._waiters: dict[greenlet, Timer | None] = {}
 
     def set(self, value: Any = None) -> None:
+        """Wake the waiting threads. Only the first call has an effect.
+
+        Args:
+            value: What they will find in `value`.
+        """
         if self.is_set:
             return
         self.value = value
@@ -224,7 +268,11 @@ class Signal:
                 self._wake_after(0.0, worker)
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Block until the signal is set or `timeout` seconds pass, and say whether it was set."""
+        """Block until the signal is set, and say whether it was.
+
+        Args:
+            timeout: The most seconds to wait, or None for no limit.
+        """
         if self.is_set:
             return True
         worker = self._clock._blocking_thread()

@@ -1,4 +1,4 @@
-"""What Step Functions refuses in an expression although the JSONata library accepts it."""
+"""Simulator: finds what Step Functions refuses in an expression, although the JSONata library accepts it."""
 
 from __future__ import annotations
 
@@ -21,8 +21,14 @@ _KEYWORDS = {"true", "false", "null", "function", "λ"}
 
 
 def refusals(text: str) -> Iterator[str]:
-    # For each open bracket: whether a bare name has a value to be a field of, as in a predicate or a step.
-    focused = [False]
+    """List the reasons why Step Functions would refuse an expression.
+
+    Args:
+        text: An expression that the library accepts, without `{% %}`.
+    """
+    # Step Functions gives an expression no input, so a bare name is valid only where there is a context value, as in a
+    # predicate or after a dot. This stack says, for each open bracket, whether there is one.
+    has_context = [False]
     previous = ""
     after_operand = after_step = undecidable = False
     position = 0
@@ -47,10 +53,10 @@ def refusals(text: str) -> Iterator[str]:
             undecidable = True
         elif token in ("(", "[", "{"):
             applies = after_operand and (token != "(" or after_step)
-            focused.append(focused[-1] or previous in (".", "^") or applies)
-        elif token in (")", "]", "}") and len(focused) > 1:
-            focused.pop()
-        elif kind == "name" and token not in _KEYWORDS and not (previous == "." or focused[-1] or undecidable):
+            has_context.append(has_context[-1] or previous in (".", "^") or applies)
+        elif token in (")", "]", "}") and len(has_context) > 1:
+            has_context.pop()
+        elif kind == "name" and token not in _KEYWORDS and not (previous == "." or has_context[-1] or undecidable):
             yield f"the field {token} is not read from anything; write $states.input.{token}"
 
         after_step = previous == "."

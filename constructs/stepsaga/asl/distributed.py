@@ -1,4 +1,4 @@
-"""Distributed Map: each item or batch is a child execution with its own history and variables."""
+"""Simulator: Distributed Map. Each item or batch runs in a child execution, with its own history and variables."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .calls import Read
-from .errors import TaskError
-from .execution import Execution
-from .fanout import Fan, Lane, Map, fail_state
-from .scope import Reader
-from .strand import Strand
-from .values import MAX_PAYLOAD_BYTES, decode, encode, too_large, within_limit
+from stepsaga.asl.calls import ItemReaderCall
+from stepsaga.asl.cursor import BranchCursor
+from stepsaga.asl.errors import TIMEOUT, TaskError
+from stepsaga.asl.execution import Execution
+from stepsaga.asl.fanout import Branch, FanOut, Map, fail_state
+from stepsaga.asl.scope import Reader
+from stepsaga.asl.values import MAX_PAYLOAD_BYTES, decode, encode, encode_payload, too_large
 
 MAX_CHILDREN_AT_ONCE = 10_000
 
 
 @dataclass
 class ItemReader:
+    """A Map state's `ItemReader`. The task handler is called with its resource, and returns the items."""
+
     resource: str
     arguments: Reader | None
     max_items: Reader
@@ -26,14 +28,22 @@ class ItemReader:
 
 @dataclass
 class ItemBatcher:
+    """A Map state's `ItemBatcher`."""
+
     max_items: Reader
     max_bytes: Reader
     batch_input: Reader | None
 
-    def batches(self, strand: Strand, items: list[Any]) -> list[dict[str, Any]]:
-        shared = {} if self.batch_input is None else {"BatchInput": self.batch_input(strand)}
-        max_items = self.max_items(strand) or len(items)
-        max_bytes = min(self.max_bytes(strand) or MAX_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES)
+    def batches(self, cursor: BranchCursor, items: list[Any]) -> list[dict[str, Any]]:
+        """Group items into the inputs of child executions.
+
+        Args:
+            cursor: The cursor that is at the Map state.
+            items: The items, after `ItemSelector`.
+        """
+        shared = {} if self.batch_input is None else {"BatchInput": self.batch_input(cursor)}
+        max_items = self.max_items(cursor) or len(items)
+        max_bytes = min(self.max_bytes(cursor) or MAX_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES)
         # Each item is counted with a comma, which the first of a batch does not have.
         empty = len(encode({**shared, "Items": []})) - 1
         batches: list[dict[str, Any]] = []
@@ -41,7 +51,7 @@ class ItemBatcher:
         for item in items:
             item_size = len(encode(item)) + 1
             if empty + item_size > max_bytes:
-                raise too_large("smallest batch", strand.state.name, empty + item_size, max_bytes)
+                raise too_large("smallest batch", cursor.state.name, empty + item_size, max_bytes)
             if not batches or len(batches[-1]["Items"]) == max_items or size + item_size > max_bytes:
                 batches.append({**shared, "Items": []})
                 size = empty
@@ -52,73 +62,87 @@ class ItemBatcher:
 
 @dataclass(kw_only=True, eq=False)
 class DistributedMap(Map):
+    """A Map state in DISTRIBUTED mode. `express` is whether its child executions are Express executions."""
+
     express: bool
     reader: ItemReader | None
     batcher: ItemBatcher | None
     tolerated_count: Reader
     tolerated_percentage: Reader
 
-    def begin(self, strand: Strand) -> None:
-        if self.reader is None or strand.fan is not None:
-            super().begin(strand)
+    def begin(self, cursor: BranchCursor) -> None:
+        if self.reader is None or cursor.fan_out is not None:
+            super().begin(cursor)
             return
-        arguments = {} if self.reader.arguments is None else self.reader.arguments(strand)
-        data = within_limit(arguments, "ItemReader arguments", self.name)
-        deliver = partial(self._items_read, strand, self.reader.max_items(strand) or None)
-        strand.execution.history_events += 1
-        strand.pending = Read(strand, self.reader.resource, decode(data), deliver)
+        arguments = {} if self.reader.arguments is None else self.reader.arguments(cursor)
+        data = encode_payload(arguments, "ItemReader arguments", self.name)
+        deliver = partial(self._items_read, cursor, self.reader.max_items(cursor) or None)
+        cursor.execution.history_events += 1
+        cursor.pending = ItemReaderCall(cursor, self.reader.resource, decode(data), deliver)
 
-    def _items_read(self, strand: Strand, max_items: int | None, items: Any) -> None:
+    def _items_read(self, cursor: BranchCursor, max_items: int | None, items: Any) -> None:
         try:
             if not isinstance(items, list):
                 cause = str(items) if isinstance(items, TaskError) else "The items read are not an array."
                 raise TaskError("States.ItemReaderFailed", cause)
-            fan = self.plan(strand, items[:max_items])
+            fan_out = self._plan(cursor, items[:max_items])
         except TaskError as failure:
-            fail_state(strand, failure)
+            fail_state(cursor, failure)
         else:
-            fan.start()
+            fan_out.start()
 
-    def plan(self, strand: Strand, items: list[Any]) -> Fan:
-        inputs = self.select(strand, items)
+    def _plan(self, cursor: BranchCursor, items: list[Any]) -> FanOut:
+        inputs = self._select(cursor, items)
         if self.batcher is not None:
-            inputs = self.batcher.batches(strand, inputs)
-        count, percentage = self.tolerated_count(strand), self.tolerated_percentage(strand)
+            inputs = self.batcher.batches(cursor, inputs)
+        count, percentage = self.tolerated_count(cursor), self.tolerated_percentage(cursor)
         thresholds = [] if count is None else [count]
         if percentage is not None:
             thresholds.append(percentage * len(items) / 100)
-        limit = min(self.max_concurrency(strand) or MAX_CHILDREN_AT_ONCE, MAX_CHILDREN_AT_ONCE)
-        return MapRun(strand, self, inputs, limit, min(thresholds, default=0))
+        limit = min(self.max_concurrency(cursor) or MAX_CHILDREN_AT_ONCE, MAX_CHILDREN_AT_ONCE)
+        return MapRun(cursor, self, inputs, limit, min(thresholds, default=0))
 
 
-class MapRun(Fan):
-    def __init__(self, strand: Strand, state: DistributedMap, inputs: list[Any], limit: int, tolerated: float) -> None:
-        super().__init__(strand, [(state.processor, input) for input in inputs], limit, 0)
+class MapRun(FanOut):
+    """The progress of one attempt at a Distributed Map state.
+
+    Args:
+        cursor: The cursor that is at the state.
+        state: The state.
+        inputs: The input of each child execution.
+        limit: How many of them may run at once.
+        tolerated: How many items may fail before the state does.
+    """
+
+    def __init__(
+        self, cursor: BranchCursor, state: DistributedMap, inputs: list[Any], limit: int, tolerated: float
+    ) -> None:
+        super().__init__(cursor, [(state.processor, input) for input in inputs], limit, 0)
         self._state = state
         self._tolerated = tolerated
         self._failed_items = 0
-        self._label = strand.execution.new_id()[:16]
+        self._label = cursor.execution.new_id()[:16]
 
     def start(self) -> None:
-        # MapRunStarted, and the MapRunSucceeded or MapRunFailed to come.
-        self._strand.execution.history_events += 2
+        # The events are MapRunStarted, and the MapRunSucceeded or MapRunFailed that will follow.
+        self._cursor.execution.history_events += 2
         self._failed_items = 0
         super().start()
 
-    def _new_lane(self, index: int) -> Lane:
-        return _Child(self, index)
+    def _new_branch(self, index: int) -> Branch:
+        return _ChildExecution(self, index)
 
-    def _lane_failed(self, index: int, failure: TaskError) -> None:
+    def _branch_failed(self, index: int, failure: TaskError) -> None:
         input = self._work[index][1]
         self._failed_items += 1 if self._state.batcher is None else len(input["Items"])
         if self._failed_items > self._tolerated:
             cause = "The specified tolerated failure threshold was exceeded"
-            super()._lane_failed(index, TaskError("States.ExceedToleratedFailureThreshold", cause))
+            super()._branch_failed(index, TaskError("States.ExceedToleratedFailureThreshold", cause))
         else:
-            self._keep(index, {"Status": "FAILED", "Error": failure.error, "Cause": failure.cause})
+            self._store_result(index, {"Status": "FAILED", "Error": failure.error, "Cause": failure.cause})
 
 
-class _Child:
+class _ChildExecution:
     def __init__(self, run: MapRun, index: int) -> None:
         self._run = run
         self._index = index
@@ -129,7 +153,7 @@ class _Child:
         if child is not None and child.redrivable:
             child.redrive()
             return
-        parent = run._strand.execution
+        parent = run._cursor.execution
         state, input = run._work[self._index]
         self._execution = Execution(
             parent.machine,
@@ -149,8 +173,8 @@ class _Child:
 
     def _ended(self, child: Execution) -> None:
         if child.status == "SUCCEEDED":
-            self._run._lane_ended(self._index, child.output)
+            self._run._branch_ended(self._index, child.output)
         elif child.status == "FAILED":
-            self._run._lane_ended(self._index, TaskError(child.error, child.cause))
+            self._run._branch_ended(self._index, TaskError(child.error, child.cause))
         elif child.status == "TIMED_OUT":
-            self._run._lane_ended(self._index, TaskError("States.Timeout"))
+            self._run._branch_ended(self._index, TaskError(TIMEOUT))

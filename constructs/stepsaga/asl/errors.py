@@ -1,4 +1,4 @@
-"""The errors of States Language, and which names in an ErrorEquals list match them."""
+"""Simulator: the errors of States Language, and which names in an ErrorEquals list match them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,13 @@ TIMEOUT = "States.Timeout"
 
 
 class TaskError(Exception):
-    """A failure as Retry and Catch see it. A Fail state or a callback may leave out either field."""
+    """The failure of a state, as Retry and Catch see it. Raise it from a task handler to fail the task.
+
+    Args:
+        error: The name that `ErrorEquals` is compared with, such as "Lambda.ServiceException". It is None if a Fail
+            state or a callback gave none.
+        cause: A description for people, which a catcher receives as `Cause`. It may be None in the same way.
+    """
 
     def __init__(self, error: str | None, cause: str | None = "") -> None:
         super().__init__(error, cause)
@@ -26,14 +32,18 @@ class TaskError(Exception):
 
 
 class MissedHeartbeat(TaskError):
-    """Reported as States.Timeout, though States.HeartbeatTimeout matches it too."""
+    """A task sent no heartbeat in time. Its error is States.Timeout, but States.HeartbeatTimeout matches it too."""
 
     def __init__(self) -> None:
         super().__init__(TIMEOUT)
 
 
 class DefinitionError(ValueError):
-    """A definition that CreateStateMachine would refuse. `problems` lists every reason."""
+    """A definition that CreateStateMachine would refuse.
+
+    Args:
+        problems: Every reason for the refusal. They are kept in the attribute of the same name.
+    """
 
     def __init__(self, problems: Iterable[str]) -> None:
         self.problems = list(problems)
@@ -48,6 +58,12 @@ class InvalidToken(Exception):
 
 
 def matches(names: frozenset[str], failure: TaskError) -> bool:
+    """Say whether a retrier or a catcher applies to a failure.
+
+    Args:
+        names: Its `ErrorEquals`.
+        failure: The state's failure.
+    """
     error = failure.error
     if error == RUNTIME:
         return False

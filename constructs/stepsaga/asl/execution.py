@@ -1,4 +1,4 @@
-"""One run of a machine: its status, its history budget, and stopping and redriving it."""
+"""Simulator: one execution, with its status and its limit on history events, and stopping and redriving it."""
 
 from __future__ import annotations
 
@@ -8,27 +8,62 @@ from functools import cached_property
 from random import Random
 from typing import TYPE_CHECKING, Any, Literal
 
-from .clock import Clock, Timer
-from .errors import RUNTIME, TaskError
-from .strand import Strand
-from .values import MAX_PAYLOAD_BYTES, admit, decode, encode, too_large
+from stepsaga.asl.clock import Clock, Timer
+from stepsaga.asl.cursor import BranchCursor
+from stepsaga.asl.errors import RUNTIME, TaskError
+from stepsaga.asl.values import MAX_PAYLOAD_BYTES, decode, decode_as_doubles, encode, too_large
 
 if TYPE_CHECKING:
-    from .machine import Simulator
-    from .states import State
+    from stepsaga.asl.simulator import Simulator
+    from stepsaga.asl.states import State
 
-Answer = Callable[[str, str, Any], Any]
+TaskHandler = Callable[[str, str, Any], Any]
+"""Takes a state's name, its resource and its arguments. Returns the task's result or raises TaskError."""
 Status = Literal["RUNNING", "SUCCEEDED", "FAILED", "TIMED_OUT", "ABORTED"]
 
 MAX_HISTORY_EVENTS = 25_000
 EXPRESS_SECONDS = 300
 REDRIVE_SECONDS = 14 * 86_400
-# States take no virtual time, so an endless Express loop would never reach its five minutes.
+# States take no virtual time, so an endless Express loop would never reach its five minutes. It is timed out
+# after this many events instead.
 _EXPRESS_RUNAWAY_EVENTS = 1_000_000
 
 
 class Execution:
-    """Made by `Simulator.start` or `Simulator.run`. `on_state` and `on_end` must not block."""
+    """One execution of a simulated state machine. Get one from `Simulator.start` or `Simulator.run`.
+
+    Times are those of the virtual clock, in seconds since the epoch.
+
+    Args:
+        machine: The state machine.
+        first_state: The state to start at.
+        input: The input, as parsed JSON.
+        clock: The clock to run on.
+        name: The execution's name.
+        answer: The task handler.
+        express: Whether the limits of an Express execution apply.
+        timeout: The definition's `TimeoutSeconds`.
+        on_state: Called with the execution and a state's name whenever a state is entered. It must not block.
+        on_end: Called with the execution whenever it closes. It must not block.
+        top: For a child execution of a Distributed Map, the execution that the caller started.
+
+    Attributes:
+        arn: The execution's ARN.
+        status: "RUNNING", "SUCCEEDED", "FAILED", "TIMED_OUT" or "ABORTED".
+        output: The output, once the execution has succeeded.
+        error: The error's name, if it failed or was stopped with one.
+        cause: The error's cause.
+        started_at: When it started.
+        stopped_at: When it closed, or None while it is running.
+        redriven_at: When it was last redriven, or None.
+        redrive_count: How often it has been redriven.
+        states_entered: The name of each state that was entered, in order, including those of child executions.
+        transitions: The number of state transitions, including retries and those of child executions.
+        history_events: The number of events that its history would have on AWS.
+        variable_bytes: The total size of the variables that are in scope.
+        task_input: The input of the state whose task handler has just been called. The handler must read it before it
+            blocks, and must not change it.
+    """
 
     def __init__(
         self,
@@ -38,7 +73,7 @@ class Execution:
         *,
         clock: Clock,
         name: str,
-        answer: Answer,
+        answer: TaskHandler,
         express: bool,
         timeout: int | None = None,
         on_state: Callable[[Execution, str], object] | None = None,
@@ -60,7 +95,6 @@ class Execution:
         self.history_events = 1
         self.variable_bytes = 0
         self.task_input: Any = None
-        """The input of the state whose answer has just been called. Read it before blocking, and leave it as it is."""
 
         self.machine = machine
         self.clock = clock
@@ -75,9 +109,9 @@ class Execution:
         self._deadline: Timer | None = None
         self._ids = 0
         self._input = encode(input)
-        self.admitted_input = admit(self._input)
-        self._strand = Strand(self, first_state, self.admitted_input, {}, self._strand_ended)
-        self._strand_running = False
+        self.jsonata_input = decode_as_doubles(self._input)
+        self._cursor = BranchCursor(self, first_state, self.jsonata_input, {}, self._cursor_ended)
+        self._cursor_running = False
         self._open()
 
     def __repr__(self) -> str:
@@ -85,25 +119,35 @@ class Execution:
 
     @cached_property
     def input(self) -> Any:
+        """The execution's input, as it was given."""
         return decode(self._input)
 
     @property
     def now(self) -> float:
+        """The time on the execution's clock."""
         return self.clock.now
 
     @cached_property
     def random(self) -> Random:
+        """The repeatable source of retry jitter, `$random()` and `$uuid()`."""
         return Random(f"{self.clock.seed}:{self.arn}:{self.started_at}")
 
     @property
     def redrivable(self) -> bool:
+        """Whether AWS would accept a redrive now."""
         return self._redrive_refusal() is None
 
     def stop(self, error: str | None = None, cause: str | None = None) -> None:
-        """Abort the execution, unless it has closed. Answers in flight run on."""
+        """Abort the execution, unless it has closed. Task handlers that have been called still run to their end.
+
+        Args:
+            error: The error's name to record.
+            cause: The cause to record.
+        """
         self._close("ABORTED", error, cause)
 
     def time_out(self) -> None:
+        """Close the execution as TIMED_OUT, unless it has closed already."""
         self._close("TIMED_OUT")
 
     def redrive(self) -> None:
@@ -117,8 +161,12 @@ class Execution:
         self.history_events += 1
         self._open()
 
-    def record(self, events: int) -> bool:
-        """Add to the history. False means there was no room left, and the execution has closed."""
+    def add_history_events(self, events: int) -> bool:
+        """Count history events. If the history is then full, close the execution and return False.
+
+        Args:
+            events: How many to add. With zero, only the limit is checked.
+        """
         self.history_events += events
         if self.history_events < self._max_events:
             return True
@@ -130,11 +178,13 @@ class Execution:
         return False
 
     def new_id(self) -> str:
+        """Return an ID that is new in this execution, and the same whenever the simulation is repeated."""
         self._ids += 1
         return hashlib.sha256(f"{self.arn}:{self.started_at}:{self._ids}".encode()).hexdigest()
 
     def new_token(self) -> str:
-        # Nothing stops a caller from starting two executions with one name at one instant.
+        """Return a task token that no waiting task of the state machine has."""
+        # Two executions that were started with one name at one instant would otherwise get the same tokens.
         while (token := self.new_id()) in self.machine.callbacks:
             pass
         return token
@@ -152,17 +202,17 @@ class Execution:
 
     def _open(self) -> None:
         if len(self._input) > MAX_PAYLOAD_BYTES:
-            failure = too_large("input", self._strand.state.name, len(self._input))
-            self._deadline = self.clock.call_later(0.0, lambda: self._strand_ended(failure))
+            failure = too_large("input", self._cursor.state.name, len(self._input))
+            self._deadline = self.clock.call_later(0.0, lambda: self._cursor_ended(failure))
             return
         if self._timeout is not None:
             self._deadline = self.clock.call_later(self._timeout, self.time_out)
-        self._strand_running = True
-        self._strand.start()
+        self._cursor_running = True
+        self._cursor.start()
 
-    def _strand_ended(self, outcome: Any) -> None:
-        self._strand_running = False
-        if not self.record(0):
+    def _cursor_ended(self, outcome: Any) -> None:
+        self._cursor_running = False
+        if not self.add_history_events(0):
             return
         if isinstance(outcome, TaskError):
             self._close("FAILED", outcome.error, outcome.cause)
@@ -178,8 +228,8 @@ class Execution:
         self.history_events = min(self.history_events + 1, self._max_events)
         if self._deadline is not None:
             self._deadline.cancel()
-        if self._strand_running:
-            self._strand_running = False
-            self._strand.abort()
+        if self._cursor_running:
+            self._cursor_running = False
+            self._cursor.abort()
         if self._on_end is not None:
             self._on_end(self)

@@ -1,4 +1,4 @@
-"""Parallel and inline Map: several strands at once, of which one failure cuts off the rest."""
+"""Simulator: Parallel and inline Map states. They run several branches at once, and one failure aborts the rest."""
 
 from __future__ import annotations
 
@@ -7,156 +7,175 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from .errors import TaskError
-from .scope import UNDEFINED, Reader
-from .states import State
-from .strand import Strand
-from .templates import evaluation_failed
-from .values import encode, within_limit
+from stepsaga.asl.cursor import BranchCursor
+from stepsaga.asl.errors import TaskError
+from stepsaga.asl.fields import evaluation_failed
+from stepsaga.asl.scope import UNDEFINED, Reader
+from stepsaga.asl.states import State
+from stepsaga.asl.values import encode, encode_payload
 
 MAX_INLINE_CONCURRENCY = 40
 
 
-class Lane(Protocol):
-    """A branch, an iteration or a child execution. Starting it again resumes it."""
+class Branch(Protocol):
+    """A branch of a Parallel state, an iteration or a child execution. Starting it a second time resumes it."""
 
     def start(self) -> None: ...
 
     def abort(self) -> None: ...
 
 
-class Fan:
-    """The progress of one attempt at a Parallel or Map state. It survives a failure, for a redrive."""
+class FanOut:
+    """The progress of one attempt at a Parallel or Map state. It is kept after a failure, so a redrive can resume it.
 
-    def __init__(self, strand: Strand, work: list[tuple[State, Any]], limit: int, lane_events: int) -> None:
-        self._strand = strand
+    Args:
+        cursor: The cursor that is at the Parallel or Map state.
+        work: The first state and the input of each branch.
+        limit: How many branches may run at once.
+        branch_events: How many history events mark a branch's start, and how many its end. That is one for an iteration
+            of an inline Map, and none otherwise.
+    """
+
+    def __init__(self, cursor: BranchCursor, work: list[tuple[State, Any]], limit: int, branch_events: int) -> None:
+        self._cursor = cursor
         self._work = work
         self._limit = limit
-        # History has events for the start and end of an iteration, but none for a branch.
-        self._lane_events = lane_events
+        self._branch_events = branch_events
         self._results: list[Any] = [None] * len(work)
-        self._unfinished: dict[int, Lane | None] = dict.fromkeys(range(len(work)))
+        self._unfinished: dict[int, Branch | None] = dict.fromkeys(range(len(work)))
         self._queue: deque[int] = deque()
-        self._running: dict[int, Lane] = {}
+        self._running: dict[int, Branch] = {}
 
     def start(self) -> None:
-        strand = self._strand
-        strand.fan = self
+        """Start or resume the branches that have not succeeded."""
+        cursor = self._cursor
+        cursor.fan_out = self
         self._queue = deque(self._unfinished)
         if self._queue:
-            strand.pending = self
-            self._fill()
+            cursor.pending = self
+            self._start_queued()
         else:
-            strand.pending = strand.execution.clock.call_later(0.0, self._finish)
+            cursor.pending = cursor.execution.clock.call_later(0.0, self._finish)
 
     def cancel(self) -> None:
+        """Abort the running branches, and start no more."""
         running, self._running = self._running, {}
         self._queue.clear()
-        for lane in running.values():
-            lane.abort()
+        for branch in running.values():
+            branch.abort()
 
-    def _new_lane(self, index: int) -> Lane:
+    def _new_branch(self, index: int) -> Branch:
         state, input = self._work[index]
-        strand = self._strand
-        return Strand(strand.execution, state, input, strand.variables, partial(self._lane_ended, index))
+        cursor = self._cursor
+        return BranchCursor(cursor.execution, state, input, cursor.variables, partial(self._branch_ended, index))
 
-    def _fill(self) -> None:
+    def _start_queued(self) -> None:
         while self._queue and len(self._running) < self._limit:
             index = self._queue.popleft()
-            lane = self._unfinished[index] or self._new_lane(index)
-            self._running[index] = self._unfinished[index] = lane
-            self._strand.execution.history_events += self._lane_events
-            lane.start()
+            branch = self._unfinished[index] or self._new_branch(index)
+            self._running[index] = self._unfinished[index] = branch
+            self._cursor.execution.history_events += self._branch_events
+            branch.start()
 
-    def _lane_ended(self, index: int, outcome: Any) -> None:
+    def _branch_ended(self, index: int, outcome: Any) -> None:
         del self._running[index]
-        self._strand.execution.history_events += self._lane_events
+        self._cursor.execution.history_events += self._branch_events
         if isinstance(outcome, TaskError):
-            self._lane_failed(index, outcome)
+            self._branch_failed(index, outcome)
         else:
             del self._unfinished[index]
-            self._keep(index, outcome)
+            self._store_result(index, outcome)
 
-    def _lane_failed(self, index: int, failure: TaskError) -> None:
-        self._strand.execution.history_events += self._lane_events * len(self._running)
+    def _branch_failed(self, index: int, failure: TaskError) -> None:
+        self._cursor.execution.history_events += self._branch_events * len(self._running)
         self.cancel()
-        fail_state(self._strand, failure)
+        fail_state(self._cursor, failure)
 
-    def _keep(self, index: int, result: Any) -> None:
+    def _store_result(self, index: int, result: Any) -> None:
         self._results[index] = result
-        self._fill()
+        self._start_queued()
         if not self._running:
             self._finish()
 
     def _finish(self) -> None:
-        strand = self._strand
+        cursor = self._cursor
         try:
-            within_limit(self._results, "result", strand.state.name)
+            encode_payload(self._results, "result", cursor.state.name)
         except TaskError as failure:
-            fail_state(strand, failure)
+            fail_state(cursor, failure)
         else:
-            strand.execution.history_events += 1
-            strand.succeed(self._results.copy())
+            cursor.execution.history_events += 1
+            cursor.succeed(self._results.copy())
 
 
-def fail_state(strand: Strand, failure: TaskError) -> None:
-    strand.execution.history_events += 1
-    strand.fail(failure)
+def fail_state(cursor: BranchCursor, failure: TaskError) -> None:
+    """Fail a Parallel or Map state, which adds an event to the history.
+
+    Args:
+        cursor: The cursor that is at the state.
+        failure: The state's error.
+    """
+    cursor.execution.history_events += 1
+    cursor.fail(failure)
 
 
 @dataclass(kw_only=True, eq=False)
 class Parallel(State):
+    """A Parallel state. `branches` has the first state of each branch."""
+
     branches: list[State]
     arguments: Reader | None
 
-    def begin(self, strand: Strand) -> None:
-        fan = strand.fan
-        if fan is None:
-            input = strand.input
+    def begin(self, cursor: BranchCursor) -> None:
+        fan_out = cursor.fan_out
+        if fan_out is None:
+            input = cursor.input
             if self.arguments is not None:
-                input = self.arguments(strand)
-                within_limit(input, "arguments", self.name)
-            fan = Fan(strand, [(branch, input) for branch in self.branches], len(self.branches), 0)
-        strand.execution.history_events += 1
-        fan.start()
+                input = self.arguments(cursor)
+                encode_payload(input, "arguments", self.name)
+            fan_out = FanOut(cursor, [(branch, input) for branch in self.branches], len(self.branches), 0)
+        cursor.execution.history_events += 1
+        fan_out.start()
 
 
 @dataclass(kw_only=True, eq=False)
 class Map(State):
+    """An inline Map state. `processor` is the first state of its `ItemProcessor`."""
+
     processor: State
     items: Reader | None
     selector: Reader | None
     max_concurrency: Reader
 
-    def begin(self, strand: Strand) -> None:
+    def begin(self, cursor: BranchCursor) -> None:
         try:
-            fan = strand.fan or self.plan(strand, self.find_items(strand))
+            fan_out = cursor.fan_out or self._plan(cursor, self._find_items(cursor))
         except TaskError:
-            strand.execution.history_events += 1
+            cursor.execution.history_events += 1
             raise
-        strand.execution.history_events += 1
-        fan.start()
+        cursor.execution.history_events += 1
+        fan_out.start()
 
-    def find_items(self, strand: Strand) -> list[Any]:
-        items = strand.input if self.items is None else self.items(strand)
+    def _find_items(self, cursor: BranchCursor) -> list[Any]:
+        items = cursor.input if self.items is None else self.items(cursor)
         if not isinstance(items, list):
             found = encode(items)[:200].decode(errors="ignore")
-            raise evaluation_failed(strand, f"Map state input must be an array but was: {found}")
+            raise evaluation_failed(cursor, f"Map state input must be an array but was: {found}")
         return items
 
-    def plan(self, strand: Strand, items: list[Any]) -> Fan:
-        limit = min(self.max_concurrency(strand) or MAX_INLINE_CONCURRENCY, MAX_INLINE_CONCURRENCY)
-        return Fan(strand, [(self.processor, input) for input in self.select(strand, items)], limit, 1)
+    def _plan(self, cursor: BranchCursor, items: list[Any]) -> FanOut:
+        limit = min(self.max_concurrency(cursor) or MAX_INLINE_CONCURRENCY, MAX_INLINE_CONCURRENCY)
+        return FanOut(cursor, [(self.processor, input) for input in self._select(cursor, items)], limit, 1)
 
-    def select(self, strand: Strand, items: list[Any]) -> list[Any]:
+    def _select(self, cursor: BranchCursor, items: list[Any]) -> list[Any]:
         inputs = []
         try:
             for index, item in enumerate(items):
                 if self.selector is not None:
-                    strand.map_context = {"Item": {"Index": index, "Value": item}}
-                    item = self.selector(strand)
-                within_limit(item, "item", self.name)
+                    cursor.map_context = {"Item": {"Index": index, "Value": item}}
+                    item = self.selector(cursor)
+                encode_payload(item, "item", self.name)
                 inputs.append(item)
         finally:
-            strand.map_context = UNDEFINED
+            cursor.map_context = UNDEFINED
         return inputs

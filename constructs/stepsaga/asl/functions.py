@@ -1,4 +1,4 @@
-"""The functions that Step Functions adds to JSONata, and repeatable stand-ins for the impure ones."""
+"""Simulator: the functions that Step Functions adds to JSONata, and repeatable ones for time and random numbers."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ _HASHES = {"MD5": "md5", "SHA-1": "sha1", "SHA-256": "sha256", "SHA-384": "sha38
 _MAX_RANGE = 10_000_000
 
 
-class Surroundings(Protocol):
+class EvaluationContext(Protocol):
+    """Where an expression gets the time and random numbers from. An Execution is one."""
+
     @property
     def now(self) -> float: ...
 
@@ -26,10 +28,11 @@ class Surroundings(Protocol):
 
 
 class _Current(threading.local):
-    surroundings: Surroundings
+    context: EvaluationContext
 
 
-# The library passes a registered function nothing but its arguments. Nothing here blocks: one slot will do.
+# The library passes a registered function nothing but its arguments, so the context is kept here. An evaluation never
+# blocks, so one slot for each OS thread is enough.
 current = _Current()
 
 
@@ -73,15 +76,15 @@ def _parse(text: Any) -> Any:
 
 
 def _uuid() -> str:
-    return str(uuid.UUID(int=current.surroundings.random.getrandbits(128), version=4))
+    return str(uuid.UUID(int=current.context.random.getrandbits(128), version=4))
 
 
 def _random(seed: Any = None) -> float:
-    return (current.surroundings.random if seed is None else random.Random(seed)).random()
+    return (current.context.random if seed is None else random.Random(seed)).random()
 
 
 def _millis() -> int:
-    return round(current.surroundings.now * 1000)
+    return round(current.context.now * 1000)
 
 
 _ADDED: dict[str, Callable[..., Any]] = {"hash": _hash, "parse": _parse, "uuid": _uuid}
@@ -96,7 +99,12 @@ _NOW += "$fromMillis($millis(), $picture, $zone) : $fromMillis($millis(), $pictu
 
 
 def compile_with_functions(text: str, names: frozenset[str]) -> jsonatapy.JsonataExpression:
-    """Compile `text` with those of our functions that are among the `names` it mentions."""
+    """Compile an expression, and register those of our functions that it uses.
+
+    Args:
+        text: The expression, without `{% %}`.
+        names: The names of the variables and functions that it mentions.
+    """
     prelude = _NOW if "now" in names else ""
     added = {name: function for name, function in _ADDED.items() if name in names}
     for name, (function, parameters) in _MAYBE_UNDEFINED.items():

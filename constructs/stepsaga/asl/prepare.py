@@ -1,15 +1,14 @@
-"""Turns a definition into states, collecting every reason CreateStateMachine would have to refuse it."""
+"""Simulator: turns a definition into states, and collects every reason why CreateStateMachine would refuse it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from .distributed import DistributedMap, ItemBatcher, ItemReader
-from .errors import ALL, DefinitionError
-from .fanout import Map, Parallel
-from .states import Catcher, Choice, Exit, Fail, Retrier, State, Task, Wait
-from .templates import (
+from stepsaga.asl.distributed import DistributedMap, ItemBatcher, ItemReader
+from stepsaga.asl.errors import ALL, DefinitionError
+from stepsaga.asl.fanout import Map, Parallel
+from stepsaga.asl.fields import (
     ARRAY,
     BOOLEAN,
     COUNT,
@@ -20,60 +19,71 @@ from .templates import (
     STRING,
     TIMESTAMP,
     Fields,
-    Kind,
+    FieldType,
     is_expression,
 )
-from .values import admit, encode
+from stepsaga.asl.states import Catcher, Choice, Fail, Retrier, State, Task, Transition, Wait
+from stepsaga.asl.values import decode_as_doubles, encode
 
 MAX_DEFINITION_BYTES = 1024 * 1024
 MAX_NAME_LENGTH = 80
 YEAR_SECONDS = 365 * 86_400
 
-_MOVES_ON = {"Next", "End", "Output", "Assign"}
-_RECOVERS = _MOVES_ON | {"Retry", "Catch"}
+_TRANSITION_FIELDS = {"Next", "End", "Output", "Assign"}
+_RETRYABLE_FIELDS = _TRANSITION_FIELDS | {"Retry", "Catch"}
 _DISTRIBUTED_ONLY = {"ItemReader", "ItemBatcher", "Label"}
 _TOLERANCES = {"ToleratedFailureCount", "ToleratedFailurePercentage"}
-_ITERATES = {"Items", "ItemSelector", "ItemProcessor", "Iterator", "MaxConcurrency"}
+_MAP_FIELDS = {"Items", "ItemSelector", "ItemProcessor", "Iterator", "MaxConcurrency"}
 _FIELDS = {
-    "Pass": _MOVES_ON,
-    "Wait": _MOVES_ON | {"Seconds", "Timestamp"},
+    "Pass": _TRANSITION_FIELDS,
+    "Wait": _TRANSITION_FIELDS | {"Seconds", "Timestamp"},
     "Choice": {"Choices", "Default", "Output", "Assign"},
     "Succeed": {"Output"},
     "Fail": {"Error", "Cause"},
-    "Task": _RECOVERS | {"Resource", "Arguments", "TimeoutSeconds", "HeartbeatSeconds", "Credentials"},
-    "Parallel": _RECOVERS | {"Branches", "Arguments"},
-    "Map": _RECOVERS | _ITERATES | _TOLERANCES | _DISTRIBUTED_ONLY,
+    "Task": _RETRYABLE_FIELDS | {"Resource", "Arguments", "TimeoutSeconds", "HeartbeatSeconds", "Credentials"},
+    "Parallel": _RETRYABLE_FIELDS | {"Branches", "Arguments"},
+    "Map": _RETRYABLE_FIELDS | _MAP_FIELDS | _TOLERANCES | _DISTRIBUTED_ONLY,
 }
 _RETRIER_FIELDS = {"IntervalSeconds", "MaxAttempts", "BackoffRate", "MaxDelaySeconds", "JitterStrategy"}
-_BACKOFF_RATE = Kind("a number of at least 1", lambda value: type(value) in (int, float) and value >= 1)
-_ERROR_NAMES = Kind(
+_BACKOFF_RATE = FieldType("a number of at least 1", lambda value: type(value) in (int, float) and value >= 1)
+_ERROR_NAMES = FieldType(
     "a list of one or more error names",
     lambda value: type(value) is list and bool(value) and all(type(name) is str for name in value),
 )
 
 
-def _one_of(*options: str) -> Kind:
-    return Kind(f"one of {', '.join(options)}", lambda value: value in options)
+def _one_of(*options: str) -> FieldType:
+    return FieldType(f"one of {', '.join(options)}", lambda value: value in options)
 
 
 @dataclass
 class _Scope:
-    """One States object: the machine's, a branch's or an item processor's."""
+    """One `States` object, which belongs to the machine, a branch or an item processor."""
 
     express: bool
     outer: _Scope | None
-    # How problems refer to the Parallel or Map state that holds this scope.
     holder: str = ""
+    """The Parallel or Map state that holds this scope, named as in the `owner` of its Fields."""
     assigned: dict[str, list[Fields]] = field(default_factory=dict)
-    links: list[tuple[Fields, Exit, str]] = field(default_factory=list)
+    """For each variable, the states and rules that assign it."""
+    links: list[tuple[Fields, Transition, str]] = field(default_factory=list)
+    """Each transition with the name of its next state. They are linked once all states of the scope exist."""
 
 
 def prepare(definition: Any, express: bool) -> tuple[State, int | None]:
-    """The first state and the machine's timeout."""
+    """Check a definition, and return its first state and its `TimeoutSeconds`.
+
+    Args:
+        definition: The definition, as parsed JSON.
+        express: Whether it is for an Express state machine.
+
+    Raises:
+        DefinitionError: If CreateStateMachine would refuse the definition.
+    """
     if not isinstance(definition, dict):
         raise DefinitionError(["the definition must be an object"])
     data = encode(definition)
-    machine = Fields(admit(data), "the machine", [])
+    machine = Fields(decode_as_doubles(data), "the machine", [])
     if len(data) > MAX_DEFINITION_BYTES:
         machine.refuse(f"the definition is {len(data)} bytes; the limit is {MAX_DEFINITION_BYTES}")
     machine.allow_only({"StartAt", "States", "QueryLanguage", "TimeoutSeconds", "Version"})
@@ -105,9 +115,9 @@ class _Preparer:
             states[name] = self._state(name, Fields(source, f"state {name!r}", holder.problems, "", outcome), scope)
             targets[name] = [target for _, _, target in scope.links[first_link:]]
             ends = ends or source.get("End") is True or source.get("Type") in ("Succeed", "Fail")
-        for fields, way_out, target in scope.links:
-            way_out.next = states.get(target)
-            if way_out.next is None:
+        for fields, transition, target in scope.links:
+            transition.next = states.get(target)
+            if transition.next is None:
                 fields.refuse(f"the next state {target!r} is missing from its States")
         if not ends:
             holder.refuse(f"{holder.prefix}States has no state that ends it")
@@ -127,10 +137,11 @@ class _Preparer:
             inner = scope
             while (outer := inner.outer) is not None:
                 for name, (fields, *_) in scope.assigned.items():
-                    for rival in outer.assigned.get(name, ()):
-                        # AWS was recorded accepting a name shared with a catcher of the enclosing state.
-                        if rival.owner != inner.holder or not rival.prefix.startswith("Catch"):
-                            fields.refuse(f"it assigns ${name}, which {rival.owner} assigns in an outer scope")
+                    for other in outer.assigned.get(name, ()):
+                        # AWS was recorded accepting a name that is shared with a catcher of the enclosing state.
+                        # Catchers are the only objects that may read the error output.
+                        if other.owner != inner.holder or other.outcome != "errorOutput":
+                            fields.refuse(f"it assigns ${name}, which {other.owner} assigns in an outer scope")
                             break
                 inner = outer
 
@@ -151,7 +162,7 @@ class _Preparer:
             fields.refuse("it needs exactly one of Next and End")
         common: dict[str, Any] = {
             "name": name,
-            "exit": _exit(fields, scope, "Default" if kind == "Choice" else "Next"),
+            "transition": _transition(fields, scope, "Default" if kind == "Choice" else "Next"),
             "retriers": _retriers(fields),
             "catchers": _catchers(fields, scope),
         }
@@ -217,15 +228,15 @@ class _Preparer:
         )
 
 
-def _exit(fields: Fields, scope: _Scope, pointer: str = "Next") -> Exit:
+def _transition(fields: Fields, scope: _Scope, pointer: str = "Next") -> Transition:
     for name in fields.nested("Assign").source:
         if not name.isidentifier() or name.startswith("_") or name == "states" or len(name) > MAX_NAME_LENGTH:
             fields.refuse(f"{name!r} cannot be the name of a variable")
         scope.assigned.setdefault(name, []).append(fields)
-    way_out = Exit(fields.template("Output"), fields.template("Assign"))
+    transition = Transition(fields.template("Output"), fields.template("Assign"))
     if (target := fields.literal(pointer, STRING)) is not None:
-        scope.links.append((fields, way_out, target))
-    return way_out
+        scope.links.append((fields, transition, target))
+    return transition
 
 
 def _error_names(rule: Fields, is_last: bool) -> frozenset[str]:
@@ -258,7 +269,7 @@ def _catchers(fields: Fields, scope: _Scope) -> tuple[Catcher, ...]:
     for rule in rules:
         rule.allow_only({"ErrorEquals", "Next", "Output", "Assign"})
         rule.require("Next")
-    return tuple(Catcher(_error_names(rule, rule is rules[-1]), _exit(rule, scope)) for rule in rules)
+    return tuple(Catcher(_error_names(rule, rule is rules[-1]), _transition(rule, scope)) for rule in rules)
 
 
 def _task(fields: Fields, scope: _Scope, common: dict[str, Any]) -> State:
@@ -287,7 +298,7 @@ def _choice(fields: Fields, scope: _Scope, common: dict[str, Any]) -> State:
     for rule in fields.each("Choices"):
         rule.allow_only({"Condition", "Next", "Output", "Assign"})
         rule.require("Condition", "Next")
-        rules.append((rule.typed("Condition", BOOLEAN), _exit(rule, scope)))
+        rules.append((rule.typed("Condition", BOOLEAN), _transition(rule, scope)))
     if not rules:
         fields.refuse("it needs at least one rule in Choices")
     return Choice(**common, rules=rules)

@@ -1,22 +1,26 @@
-"""The prepared form of a definition: what each type of state does when a strand reaches it."""
+"""Simulator: what each type of state does when a cursor enters it.
+
+`prepare` builds these objects. Each attribute holds the definition's field of a similar name, as a Reader where the
+field may have an expression. Parallel and Map are in `fanout`, and Distributed Map is in `distributed`.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .calls import Call, Callback
-from .errors import TaskError
-from .scope import Reader
-from .values import decode, parse_time, within_limit
+from stepsaga.asl.calls import CallbackTaskCall, TaskCall
+from stepsaga.asl.errors import TaskError
+from stepsaga.asl.scope import Reader
+from stepsaga.asl.values import decode, encode_payload, parse_time
 
 if TYPE_CHECKING:
-    from .strand import Strand
+    from stepsaga.asl.cursor import BranchCursor
 
 
 @dataclass(slots=True)
-class Exit:
-    """One way out of a state. With no `next`, the branch ends."""
+class Transition:
+    """One way out of a state: its `Output`, `Assign` and `Next`. If there is no next state, the branch ends."""
 
     output: Reader | None = None
     assign: Reader | None = None
@@ -25,6 +29,8 @@ class Exit:
 
 @dataclass(slots=True)
 class Retrier:
+    """One entry of a state's `Retry`."""
+
     errors: frozenset[str]
     interval: int
     max_attempts: int
@@ -33,6 +39,11 @@ class Retrier:
     jitter: bool
 
     def delay(self, retries_so_far: int) -> float:
+        """Return the seconds to wait before the next retry, without jitter.
+
+        Args:
+            retries_so_far: How often this retrier has been used since the state was entered.
+        """
         try:
             return min(self.interval * self.backoff_rate**retries_so_far, self.max_delay)
         except OverflowError:
@@ -41,60 +52,77 @@ class Retrier:
 
 @dataclass(slots=True)
 class Catcher:
+    """One entry of a state's `Catch`."""
+
     errors: frozenset[str]
-    exit: Exit
+    transition: Transition
 
 
 @dataclass(kw_only=True, eq=False)
 class State:
-    """Used as it is for Pass and Succeed."""
+    """The base of all states. Pass and Succeed need nothing more, so they are instances of it."""
 
     name: str
-    exit: Exit = field(default_factory=Exit)
+    transition: Transition = field(default_factory=Transition)
     retriers: tuple[Retrier, ...] = ()
     catchers: tuple[Catcher, ...] = ()
 
-    def begin(self, strand: Strand) -> Exit | None:
-        """Make one attempt: return the way out, raise TaskError, or leave something in `strand.pending`."""
-        return self.exit
+    def begin(self, cursor: BranchCursor) -> Transition | None:
+        """Make one attempt at the state.
+
+        A state that ends at once returns its transition or raises TaskError. One that takes time returns None, and
+        puts a timer or a call in `cursor.pending`, which later calls `cursor.succeed` or `cursor.fail`.
+
+        Args:
+            cursor: The cursor that is at this state.
+        """
+        return self.transition
 
 
 @dataclass(kw_only=True, eq=False)
 class Choice(State):
-    rules: list[tuple[Reader, Exit]]
+    """A Choice state. Its own transition is its `Default`."""
 
-    def begin(self, strand: Strand) -> Exit:
-        for condition, way_out in self.rules:
-            if condition(strand):
-                return way_out
-        if self.exit.next is None:
+    rules: list[tuple[Reader, Transition]]
+
+    def begin(self, cursor: BranchCursor) -> Transition:
+        for condition, transition in self.rules:
+            if condition(cursor):
+                return transition
+        if self.transition.next is None:
             raise TaskError("States.NoChoiceMatched", f"No rule of the state '{self.name}' matched.")
-        return self.exit
+        return self.transition
 
 
 @dataclass(kw_only=True, eq=False)
 class Fail(State):
+    """A Fail state."""
+
     error: Reader
     cause: Reader
 
-    def begin(self, strand: Strand) -> None:
-        raise TaskError(self.error(strand), self.cause(strand))
+    def begin(self, cursor: BranchCursor) -> None:
+        raise TaskError(self.error(cursor), self.cause(cursor))
 
 
 @dataclass(kw_only=True, eq=False)
 class Wait(State):
+    """A Wait state. One of its two readers gives a value, and the other gives None."""
+
     seconds: Reader
     timestamp: Reader
 
-    def begin(self, strand: Strand) -> None:
-        clock = strand.execution.clock
-        moment = parse_time(self.timestamp(strand))
-        seconds = self.seconds(strand) if moment is None else max(0.0, moment - clock.now)
-        strand.pending = clock.call_later(seconds, lambda: strand.succeed(strand.input))
+    def begin(self, cursor: BranchCursor) -> None:
+        clock = cursor.execution.clock
+        moment = parse_time(self.timestamp(cursor))
+        seconds = self.seconds(cursor) if moment is None else max(0.0, moment - clock.now)
+        cursor.pending = clock.call_later(seconds, lambda: cursor.succeed(cursor.input))
 
 
 @dataclass(kw_only=True, eq=False)
 class Task(State):
+    """A Task state. It waits for a token if its resource ends in `.waitForTaskToken`, and for a job if in `.sync`."""
+
     resource: str
     arguments: Reader | None
     timeout: Reader
@@ -102,19 +130,19 @@ class Task(State):
     waits_for_token: bool
     waits_for_job: bool
 
-    def begin(self, strand: Strand) -> None:
-        execution = strand.execution
+    def begin(self, cursor: BranchCursor) -> None:
+        execution = cursor.execution
         if self.waits_for_token:
-            strand.token = execution.new_token()
-        arguments: Any = strand.input if self.arguments is None else self.arguments(strand)
-        data = within_limit(arguments, "arguments", self.name)
+            cursor.token = execution.new_token()
+        arguments: Any = cursor.input if self.arguments is None else self.arguments(cursor)
+        data = encode_payload(arguments, "arguments", self.name)
         if execution.machine.copies_arguments:
             arguments = decode(data)
-        timeout, heartbeat = self.timeout(strand), self.heartbeat(strand)
-        # TaskScheduled and TaskStarted, and TaskSubmitted for a task that waits.
-        if not execution.record(3 if self.waits_for_token or self.waits_for_job else 2):
+        timeout, heartbeat = self.timeout(cursor), self.heartbeat(cursor)
+        # The events are TaskScheduled and TaskStarted, and also TaskSubmitted for a task that waits.
+        if not execution.add_history_events(3 if self.waits_for_token or self.waits_for_job else 2):
             return
         if self.waits_for_token:
-            strand.pending = Callback(strand, self.resource, arguments, timeout, heartbeat)
+            cursor.pending = CallbackTaskCall(cursor, self.resource, arguments, timeout, heartbeat)
         else:
-            strand.pending = Call(strand, self.resource, arguments, timeout)
+            cursor.pending = TaskCall(cursor, self.resource, arguments, timeout)

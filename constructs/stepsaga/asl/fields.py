@@ -1,0 +1,214 @@
+"""Simulator: checks the fields of a definition, and compiles each field that may hold expressions into a Reader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from stepsaga.asl.errors import QUERY_EVALUATION_ERROR, TaskError
+from stepsaga.asl.expressions import Expression, ExpressionError, parse
+from stepsaga.asl.scope import UNDEFINED, Reader, locate
+from stepsaga.asl.values import encode, parse_time
+
+if TYPE_CHECKING:
+    from stepsaga.asl.cursor import BranchCursor
+
+
+@dataclass(frozen=True)
+class FieldType:
+    """The values that a field accepts.
+
+    Args:
+        description: How a message names them, such as "an array".
+        accepts: Says whether a value is one of them.
+    """
+
+    description: str
+    accepts: Callable[[Any], bool]
+
+
+def _integer(least: int, most: int = 99_999_999) -> FieldType:
+    return FieldType(f"an integer from {least} to {most}", lambda v: type(v) is int and least <= v <= most)
+
+
+ARRAY = FieldType("an array", lambda value: type(value) is list)
+BOOLEAN = FieldType("a boolean", lambda value: type(value) is bool)
+COUNT = _integer(0)
+MAX_ITEMS = _integer(0, 100_000_000)
+PERCENTAGE = FieldType("a number from 0 to 100", lambda value: type(value) in (int, float) and 0 <= value <= 100)
+POSITIVE = _integer(1)
+RETRY_DELAY = _integer(1, 31_622_400)
+STRING = FieldType("a string", lambda value: type(value) is str)
+TIMESTAMP = FieldType("an ISO-8601 timestamp with an offset", lambda value: parse_time(value) is not None)
+
+
+def is_expression(value: Any) -> bool:
+    """Say whether a value is a JSONata expression in `{% %}`.
+
+    Args:
+        value: Any value of a definition.
+    """
+    return isinstance(value, str) and value.startswith("{%") and value.endswith("%}")
+
+
+def evaluation_failed(cursor: BranchCursor, detail: str) -> TaskError:
+    """Count an EvaluationFailed event in the history, and return the error to raise.
+
+    Args:
+        cursor: The cursor whose state failed.
+        detail: A sentence that says what went wrong.
+    """
+    cursor.execution.history_events += 1
+    cause = f"An error occurred while executing the state '{cursor.state.name}'. {detail}"
+    return TaskError(QUERY_EVALUATION_ERROR, cause)
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Reads the fields of one object of a definition, such as a state or a catcher, and reports their problems.
+
+    The methods take a field's `name`. Some also take the `kind` of value that it must have, and a `default` to use if
+    it is missing or invalid.
+
+    Args:
+        source: The object.
+        owner: What its problems are reported under, such as "state 'Pay'".
+        problems: The list that collects the problems of the whole definition.
+        prefix: The path from the owner to the object, such as "Catch[0]/".
+        outcome: Which of `$states.result` and `$states.errorOutput` its Output and Assign may read, if either.
+    """
+
+    source: dict[str, Any]
+    owner: str
+    problems: list[str]
+    prefix: str = ""
+    outcome: str | None = None
+
+    def refuse(self, problem: str) -> None:
+        """Report a problem of this object."""
+        self.problems.append(f"{self.owner}: {problem}")
+
+    def allow_only(self, names: set[str]) -> None:
+        """Report every field other than these and `Comment`."""
+        for name in self.source:
+            if name not in names and name != "Comment":
+                self.refuse(f"the field {self.prefix}{name} is not supported here")
+
+    def require(self, *names: str) -> None:
+        """Report each of these fields that is missing."""
+        for name in names:
+            if name not in self.source:
+                self.refuse(f"{self.prefix}{name} is required")
+
+    def nested(self, name: str) -> Fields:
+        """Read a field that holds an object. A missing one counts as empty."""
+        return self._part(self.source.get(name, {}), name, None)
+
+    def each(self, name: str, outcome: str | None = None) -> list[Fields]:
+        """Read a field that holds a list of objects, each of which gets this `outcome`."""
+        parts = self.literal(name, ARRAY, [])
+        return [self._part(part, f"{name}[{index}]", outcome) for index, part in enumerate(parts)]
+
+    def _part(self, source: Any, name: str, outcome: str | None) -> Fields:
+        if not isinstance(source, dict):
+            self.refuse(f"{self.prefix}{name} must be an object")
+            source = {}
+        return Fields(source, self.owner, self.problems, f"{self.prefix}{name}/", outcome)
+
+    def literal(self, name: str, kind: FieldType, default: Any = None) -> Any:
+        """Read a field that cannot hold an expression."""
+        if name not in self.source:
+            return default
+        value = self.source[name]
+        if kind.accepts(value):
+            return value
+        self.refuse(f"{self.prefix}{name} must be {kind.description}, not {value!r}")
+        return default
+
+    def typed(self, name: str, kind: FieldType, default: Any = None) -> Reader:
+        """Compile a field that holds either a literal of some kind or an expression that must give one."""
+        if not is_expression(self.source.get(name)):
+            constant = self.literal(name, kind, default)
+            return lambda cursor: constant
+        read = self.template(name)
+        assert read is not None
+        subject = _subject(self.source[name][2:-2].strip(), self.prefix + name)
+
+        def checked(cursor: BranchCursor) -> Any:
+            value = read(cursor)
+            if not kind.accepts(value):
+                found = encode(value)[:200].decode(errors="ignore")
+                raise evaluation_failed(cursor, f"{subject} must return {kind.description}, not {found}.")
+            return value
+
+        return checked
+
+    def template(self, name: str) -> Reader | None:
+        """Compile a field that may have expressions at any depth. Return None if it is missing."""
+        if name not in self.source:
+            return None
+        value = self.source[name]
+        outcome = self.outcome if name in ("Output", "Assign") else None
+        return self._compile(value, self.prefix + name, outcome) or (lambda cursor: value)
+
+    def _compile(self, value: Any, field: str, outcome: str | None) -> Reader | None:
+        """Return a reader that fills in the value's expressions, or None if it has none."""
+        if is_expression(value):
+            return self._expression(value[2:-2].strip(), field, outcome)
+        if isinstance(value, dict):
+            places: list[tuple[Any, str]] = [(key, f"{field}/{key}") for key in value]
+        elif isinstance(value, list):
+            places = [(index, f"{field}[{index}]") for index in range(len(value))]
+        else:
+            return None
+        readers = [(key, read) for key, at in places if (read := self._compile(value[key], at, outcome))]
+        if not readers:
+            return None
+
+        def fill(cursor: BranchCursor) -> Any:
+            filled = value.copy()
+            for key, read in readers:
+                filled[key] = read(cursor)
+            return filled
+
+        return fill
+
+    def _expression(self, text: str, field: str, outcome: str | None) -> Reader | None:
+        try:
+            expression = parse(text)
+        except ExpressionError as error:
+            self.refuse(f"the expression '{text}' in {field} {error}")
+            return None
+        for part in ("result", "errorOutput"):
+            if part != outcome and any(path[:2] == ("states", part) for path in expression.mentions):
+                self.refuse(f"$states.{part} does not exist in {field}")
+        return _reader(expression, field)
+
+
+def _subject(text: str, field: str) -> str:
+    return f"The JSONata expression '{text}' specified for the field '{field}'"
+
+
+def _reader(expression: Expression, field: str) -> Reader:
+    """Return a reader that looks a plain path up directly, which is faster, and gives all else to the library."""
+
+    def through_library(cursor: BranchCursor) -> Any:
+        try:
+            return expression.evaluate(expression.bindings(cursor), cursor.execution)
+        except ExpressionError as error:
+            raise evaluation_failed(cursor, f"{_subject(expression.text, field)} {error}") from None
+
+    if expression.path is None:
+        return through_library
+    start, keys = locate(expression.path)
+
+    def look_up(cursor: BranchCursor) -> Any:
+        value = start(cursor)
+        for key in keys:
+            if type(value) is not dict:
+                return through_library(cursor)
+            value = value.get(key, UNDEFINED)
+        return through_library(cursor) if value is UNDEFINED else value
+
+    return look_up
