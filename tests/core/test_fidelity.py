@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from typing import Annotated, Any, Literal, NewType
+from uuid import UUID
 
 import pytest
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, PastDatetime, RootModel, create_model
@@ -95,10 +96,13 @@ def test_one_that_can_be_told_apart_arrives(annotation, value):
     assert seen == [value]
 
 
-Buy, Sell = Enum("Buy", {"NOW": "now"}), Enum("Sell", {"NOW": "now"})
+Buy, Sell = Enum("Buy", {"NOW": "now"}), Enum("Sell", {"NOW": "now", "SHORT": "short"})
 Rate, Hidden = model(float | None), model(str, Field("", exclude=True))
 LOSSES = [
     (Buy | Sell, Sell.NOW, "Sell would be read back as Buy"),
+    (UUID | str, str(UUID(int=1)), "str would be read back as UUID"),
+    (dict, {1: "a", "1": "b"}, "two of its keys are the same in JSON"),
+    (dict[str, Any], {"a": [{None: 1, "None": 2}]}, "a.0: two of its keys are the same in JSON"),
     (Rate, Rate(x=math.inf), "x: JSON has no inf"),
     (list[Rate], [Rate(x=1), Rate(x=math.nan)], "1.x: JSON has no nan"),
     (dict[str, Any], {"rate": -math.inf}, "rate: JSON has no -inf"),
@@ -141,7 +145,8 @@ def decided(annotation, value, condition):
     ids=str,
 )
 def test_a_decimal_by_any_name_compares_as_a_number(money):
-    conditions = [lambda x: x > Decimal(100), lambda x: x < 100, lambda x: x == Decimal(9)]
+    comparisons = [lambda x: x > Decimal(100), lambda x: x < 100, lambda x: x == Decimal(9)]
+    conditions = [lambda x, compare=compare: (x != None) & compare(x) for compare in comparisons]  # noqa: E711
     assert [decided(money, Decimal("9.0"), condition) for condition in conditions] == ["no", "yes", "yes"]
 
 

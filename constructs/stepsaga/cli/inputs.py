@@ -1,4 +1,4 @@
-"""Command line: JSON from a file or an argument, with every digit that was written."""
+"""Command line: reading JSON from a file or an argument, with every digit that was written."""
 
 import json
 from collections import Counter
@@ -7,22 +7,33 @@ from typing import Any
 
 import click
 
-from stepsaga.client.numbers import with_numbers
 from stepsaga.errors import InvalidInput
+from stepsaga.serialization.json_text import TOO_DEEP
+from stepsaga.serialization.numbers import with_numbers
 
 
 def read_file(name: str, schema: str = "{}") -> Any:
-    """`-` is standard input. `schema` is that of the type which the value is meant for."""
+    """Return the JSON in the file `name`, where `-` is standard input. `parse` explains `schema`."""
     with click.open_file(name, "rb") as file:
         return parse(file.read(), "standard input" if name == "-" else name, schema)
 
 
 def read_argument(text: str, what: str, schema: str = "{}") -> Any:
-    """JSON, or `@` and the name of a file that holds it."""
+    """Return the JSON in `text`, or in the file that it names after an `@`. An error calls the argument `what`."""
     return read_file(text[1:], schema) if text.startswith("@") else parse(text, what, schema)
 
 
 def parse(data: bytes | str, source: str, schema: str = "{}") -> Any:
+    """Return JSON as plain values.
+
+    Args:
+        data: The JSON.
+        source: How an error names where it came from.
+        schema: The JSON Schema of the type that the value is meant for, which says where decimals are.
+
+    Raises:
+        InvalidInput: The data is not JSON, or is ambiguous.
+    """
     if not data.strip():
         raise InvalidInput(f"{source} is empty; it must hold one JSON value")
     try:
@@ -35,13 +46,13 @@ def parse(data: bytes | str, source: str, schema: str = "{}") -> Any:
     except UnicodeDecodeError as error:
         raise InvalidInput(f"{source} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
     except RecursionError:
-        raise InvalidInput(f"{source} is nested too deeply") from None
+        raise InvalidInput(f"{source}: {TOO_DEEP}") from None
     except ValueError as error:
         raise InvalidInput(f"{source}: {error}") from None
 
 
 def _cause(error: json.JSONDecodeError) -> str:
-    """What people write into JSON by habit, which the parser's own words do not name."""
+    """Name the mistakes that people make in JSON by habit, which the parser's own message does not."""
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if before.endswith(",") and rest.startswith(("}", "]")):
         return "there is a comma after the last item"

@@ -1,25 +1,28 @@
-"""Runtime: evaluating the sources and conditions of a plan. Values stay JSON text, so nothing is rounded."""
+"""Runtime: finding the values that a call needs, and deciding conditions on them.
+
+Values stay JSON text until a function is called, so nothing is rounded on the way.
+"""
 
 import operator
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from stepsaga.journal.journal import Journal
 from stepsaga.language.context import Context
 from stepsaga.protocol.records import Mark, mark_name, outer, positions, record_name
 from stepsaga.protocol.sources import COMPARED_TYPES, Source
-from stepsaga.serialization import types
+from stepsaga.serialization import types, unset
 from stepsaga.serialization.shapes import dig
 
 NULL = "null"
 KEPT = "-1"
-"""The mark of an attempt whose body succeeded."""
+"""The decision that is stored for an `attempt` whose body succeeded."""
 # A loop's items are stored in chunks, so that no item's step has to read the whole list.
 CHUNK = 50
-# With its escapes, a header and a loop's item numbers, this still fits a state's 256 KiB.
+# This much cached text still fits a state's 256 KiB, with its escapes, the header and a loop's item numbers.
 _CARRIED_BYTES = 24_000
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -33,17 +36,24 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def chunk_name(loop: str, index: str, chunk: int) -> str:
+    """Return the sort key of chunk number `chunk` of the items of `loop`, at the position `index` in outer loops."""
     return mark_name(loop, f"{index}{chunk}#", "items")
 
 
 @lru_cache(maxsize=2)
 def _parsed(text: str) -> Any:
-    """Shared between callers, who only read it."""
-    return from_json(text)
+    """Parse stored text. The result is cached and shared, so callers must not change it."""
+    return unset.parse(text)
 
 
 class Values:
-    """`carried` is a cache that travels with the execution. Whatever it lacks is read from the journal."""
+    """The values of one run, as one call sees them.
+
+    Args:
+        journal: The run's journal, from which whatever is not cached is read.
+        index: The call's position in the loops around it.
+        carried: The cache of recent values that travels with the execution, by sort key.
+    """
 
     def __init__(self, journal: Journal, index: str = "", carried: Mapping[str, str] | None = None) -> None:
         self._journal = journal
@@ -55,6 +65,7 @@ class Values:
         self.context = Context()
 
     def carry(self, name: str, text: str) -> None:
+        """Cache the value `text` under the sort key `name`, for later states too. The oldest values make room."""
         self._known[name] = text
         if len(text) > _CARRIED_BYTES:
             return
@@ -68,21 +79,36 @@ class Values:
             excess -= size
 
     def know(self, name: str, text: str) -> None:
+        """Cache the value `text` under the sort key `name`, for this call only."""
         self._known[name] = text
 
     def arguments(self, function: Callable[..., Any], sources: Mapping[str, Source]) -> dict[str, Any]:
-        """Raises ValueError if a value does not fit its parameter."""
+        """Return the arguments of `function`, given a source for each. Raises ValueError if one does not fit."""
         hints = types.hints(function)
         found = {}
         for name, source in sources.items():
             try:
                 is_context = source == {"context": None}
-                found[name] = self.context if is_context else types.read(hints.get(name, Any), self.text(source))
+                found[name] = self.context if is_context else self._argument(hints.get(name, Any), source)
             except ValueError as error:
                 raise ValueError(f"parameter {name!r} of {function.__name__}: {types.complaint(error)}") from None
         return found
 
+    def _argument(self, annotation: Any, source: Source) -> Any:
+        text = self.text(source)
+        try:
+            return types.read(annotation, text)
+        except ValueError:
+            # A default need not fit its field, as in `name: str = None`, and a ref to that field gives the default.
+            if "path" in source:
+                *parents, field = source["path"]
+                holder = dig(_parsed(self.text(source["of"])), parents)
+                if isinstance(holder, dict) and unset.marked(str(field)) in holder:
+                    return types.plain(text)
+            raise
+
     def text(self, source: Source, index: str | None = None) -> str:
+        """Return the stored text of `source`, at the loop position `index` or else at the call's own."""
         index = self._index if index is None else index
         match source:
             case {"input": _}:
@@ -90,14 +116,14 @@ class Values:
             case {"result": step, "depth": depth}:
                 return self._stored(record_name(step, outer(index, depth)))
             case {"path": path, "of": whole}:
-                return to_json(dig(_parsed(self.text(whole, index)), path)).decode()
+                return unset.dump(dig(_parsed(self.text(whole, index)), path))
             case {"literal": str(text)}:
                 return text
             case {"own": _}:
                 return self._journal.fetch(self.own or NULL)
             case {"item": loop, "depth": depth}:
                 chunk, offset = divmod(positions(index)[depth], CHUNK)
-                return to_json(_parsed(self._stored(chunk_name(loop, outer(index, depth), chunk)))[offset]).decode()
+                return unset.dump(_parsed(self._stored(chunk_name(loop, outer(index, depth), chunk)))[offset])
             case {"mark": word, "depth": depth}:
                 return self._stored(mark_name(word, outer(index, depth)))
             case {"each": loop, "depth": depth, "of": each}:
@@ -122,6 +148,7 @@ class Values:
         raise ValueError(f"unknown source {source}")
 
     def holds(self, condition: Source) -> bool:
+        """Return whether `condition` is true. Raises ValueError if its values cannot be put in order."""
         test, operands = condition["test"], condition["of"]
         if test in ("and", "or"):
             return (all if test == "and" else any)(map(self.holds, operands))

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from stepsaga.errors import ConditionFailed, SagaError
 from stepsaga.protocol.keys import derived_key
+from stepsaga.serialization.changes import colliding_keys
+from stepsaga.serialization.json_text import check_depth, obstacle, surrogate_in
 from stepsaga.serialization.secrets import refuse_masked
 
 T = TypeVar("T")
@@ -20,7 +22,13 @@ MOST_EVENT_BYTES = 200_000
 
 
 class S3Items(BaseModel, Generic[T]):
-    """Names an S3 object that holds the items of a `for_each`."""
+    """Names an S3 object that holds the items of a `for_each`.
+
+    Args:
+        bucket: The name of the bucket.
+        key: The key of the object.
+        format: `json` for one JSON array, or `jsonl` for one item on each line.
+    """
 
     model_config = ConfigDict(defer_build=True)
 
@@ -30,6 +38,8 @@ class S3Items(BaseModel, Generic[T]):
 
 
 class Effect(NamedTuple):
+    """A write that was handed to `Context.write`, and the error that stands for its failed condition."""
+
     action: dict[str, Any]
     otherwise: Exception
     is_default: bool = False
@@ -37,22 +47,31 @@ class Effect(NamedTuple):
 
 
 class Event(NamedTuple):
+    """An event that was handed to `Context.publish`: its detail type, and its detail as JSON text."""
+
     type: str
     detail: str
 
 
 @dataclass
 class Context:
-    """Identifies a call. To call a step as a plain function, pass `Context(idempotency_key="k")`."""
+    """Identifies a call, and collects the writes and events that are committed with its record.
+
+    To call a step as a plain function, pass `Context(idempotency_key="k")`.
+    """
 
     idempotency_key: str = ""
     """The same for every attempt at this step in this run, and for its probe and its compensation."""
     saga: str = ""
+    """The saga's name."""
     run: str = ""
     """The run's business key."""
     step: str = ""
+    """The step's name."""
     attempt: int = 1
+    """Which attempt at the action, or at the compensation, this is. The first is 1."""
     index: tuple[int, ...] = ()
+    """The item's position in each enclosing `for_each`."""
     reply_token: str = field(default="", repr=False)
     """In a callback step: what `SagaClient.reply` needs. Treat it as a password."""
     writes: list[Effect] = field(default_factory=list, repr=False)
@@ -76,6 +95,10 @@ class Context:
         If its condition does not hold nothing is written, and the call ends as if it had raised `otherwise`.
         Without one, an exactly-once step is rejected. Any other action fails and is compensated, since it may have
         had other effects.
+
+        Args:
+            action: One of `{"Put": ...}`, `{"Update": ...}`, `{"Delete": ...}` and `{"ConditionCheck": ...}`.
+            otherwise: The error that a failed condition stands for.
         """
         if len(action) != 1 or not action.keys() <= {"Put", "Update", "Delete", "ConditionCheck"}:
             raise SagaError("ctx.write takes one of {'Put': ...}, Update, Delete or ConditionCheck")
@@ -87,7 +110,9 @@ class Context:
     def publish(self, event: BaseModel | Mapping[str, Any], *, type: str | None = None) -> None:
         """Send an event to EventBridge if, and only if, this call's success is recorded.
 
-        Its detail type is `type`, or else the name of the event's class.
+        Args:
+            event: The event's detail.
+            type: Its detail type. The default is the name of the model's class, so a mapping needs one.
         """
         if not self.has_outbox:
             raise SagaError("ctx.publish needs a stream of new and old images on the progress table")
@@ -96,7 +121,20 @@ class Context:
         name = type or event.__class__.__name__
         if len(name) > 128:
             raise SagaError("an event's type can have at most 128 characters")
-        detail = refuse_masked(to_json(event, inf_nan_mode="strings").decode(), event)
+        if found := surrogate_in(name):
+            raise SagaError(f"an event's type has {found}")
+        detail = _detail_of(event)
         if sum(len(text.encode()) for _, text in [*self.events, (name, detail)]) > MOST_EVENT_BYTES:
             raise SagaError(f"a step can publish at most {MOST_EVENT_BYTES:,} bytes; publish a reference")
         self.events.append(Event(name, detail))
+
+
+def _detail_of(event: BaseModel | Mapping[str, Any]) -> str:
+    """Return an event's JSON. Nothing here reads it back, so its model's serializers have the last word."""
+    try:
+        detail = check_depth(refuse_masked(to_json(event, inf_nan_mode="strings").decode(), event))
+    except ValueError as error:
+        raise SagaError(f"the event cannot be sent as JSON: {obstacle(event) or error}") from None
+    if collision := colliding_keys(event, from_json(detail)):
+        raise SagaError(f"the event cannot be sent as JSON: {collision}")
+    return detail

@@ -1,6 +1,8 @@
 """Runtime: storing the items of a `for_each`, and listing those that are left to do."""
 
-from pydantic_core import from_json, to_json
+import json
+from decimal import Decimal
+from typing import Any
 
 from stepsaga.errors import TooManyItems
 from stepsaga.journal.values import CHUNK, NULL, chunk_name
@@ -10,8 +12,12 @@ from stepsaga.protocol.store import Item
 from stepsaga.protocol.wire import Shape
 from stepsaga.runtime.flow import remember
 from stepsaga.runtime.invocation import Invocation
+from stepsaga.serialization import unset
+from stepsaga.serialization.json_text import TOO_DEEP
+from stepsaga.serialization.numbers import with_numbers
+from stepsaga.serialization.shapes import untyped
 
-# Of an execution's 25,000 history events. The rest is for other states and for retries.
+# Loops may use this many of an execution's 25,000 history events. The rest are for other states and for retries.
 _LOOP_EVENTS = 22_000
 
 
@@ -28,7 +34,7 @@ def plan(call: Invocation) -> None:
         if (shape := loop.s3_items) and text != NULL:
             located = S3Items[object].model_validate_json(text)
             text = remember(call, mark_name(word, call.index, "file"), lambda: _read_items(call, located, shape))
-        items = from_json(text) or []
+        items = unset.parse(text) or []
         if not isinstance(items, list):
             raise ValueError("for_each needs a list")
         if len(items) > (most := loop.most or max(share // loop.events, 1)):
@@ -36,7 +42,7 @@ def plan(call: Invocation) -> None:
             raise TooManyItems(f"there are {len(items):,} items, and at most {most:,} fit; {advice}")
         for chunk, start in enumerate(range(0, len(items), CHUNK)):
             name = chunk_name(word, call.index, chunk)
-            value = journal.stow(to_json(items[start : start + CHUNK]).decode())
+            value = journal.stow(unset.dump(items[start : start + CHUNK]))
             journal.decide(name, Mark(value=value))
             if len(items) <= CHUNK:
                 call.values.carry(name, value)
@@ -51,22 +57,33 @@ def plan(call: Invocation) -> None:
 
 
 def _ends_an_item(item: Item) -> bool:
-    """Whether this record of a loop's last step, or this note, proves that the steps before it are done too."""
+    """Return whether the stored item that ends a loop's body proves that the steps before it are done too."""
     # An operator's verdict is about one step, and may be given before the run has reached it.
     is_resolved = any(remark["kind"] == "resolved" for remark in item.get("remarks", ()))
     return item.get("status", "done") == "done" and not is_resolved
 
 
 def _read_items(call: Invocation, located: S3Items[object], shape: Shape) -> str:
+    """Return the items in an S3 object as one stored list, each checked against the type `shape`."""
     text = call.host.read_object(located.bucket, located.key).decode("utf-8-sig")
     lines = located.format == "jsonl"
-    items = [line for line in text.split("\n") if line.strip()] if lines else from_json(text)
+    items = [line for line in text.split("\n") if line.strip()] if lines else _parse(text)
     if not isinstance(items, list):
         raise ValueError(f"s3://{located.bucket}/{located.key} must hold a JSON array, or have format='jsonl'")
     valid = []
     for number, item in enumerate(items, 1):
         try:
-            valid.append(call.conform(shape, item if lines else to_json(item).decode()))
+            exact = with_numbers(_parse(item) if lines else item, shape.json_schema)
+            valid.append(call.conform(shape, untyped(exact)))
         except ValueError as error:
             raise ValueError(f"item {number} of s3://{located.bucket}/{located.key}: {error}") from None
     return f"[{','.join(valid)}]"
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text, parse_float=Decimal)
+    except RecursionError:
+        raise ValueError(f"the JSON cannot be read: {TOO_DEEP}") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"the object in S3 is not valid JSON: {error}") from None

@@ -9,12 +9,13 @@ from functools import cache
 from typing import Any
 
 from stepsaga.client import Run, SagaClient
-from stepsaga.client.numbers import with_numbers
 from stepsaga.errors import InvalidInput, KeyConflict
 from stepsaga.journal.aws import AwsBackend
 from stepsaga.protocol.names import MACHINE, MODULES, TRIGGER
 from stepsaga.protocol.store import Unavailable
 from stepsaga.runtime.code import Code
+from stepsaga.serialization.json_text import TOO_DEEP
+from stepsaga.serialization.numbers import with_numbers
 from stepsaga.serialization.shapes import dig
 
 Event = dict[str, Any]
@@ -35,26 +36,28 @@ def _client() -> SagaClient:
 def _parse(body: str | bytes) -> Any:
     try:
         return json.loads(body, parse_float=Decimal)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise InvalidInput(f"the body cannot be read: {TOO_DEEP}") from None
+    except ValueError as error:
         raise InvalidInput(f"the body is not JSON: {error}") from None
 
 
 def _exact(value: Any, schema: str = "{}") -> Any:
     try:
         return with_numbers(value, schema)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InvalidInput(f"the body cannot be read: {error}") from None
 
 
 def _start(input: Any, delivery: str | None) -> Run:
-    """`delivery` is the key of a saga that names none, so that a second delivery starts no second run."""
+    """Start a run. If the saga names no key, `delivery` is the key, so that a second delivery starts no second run."""
     client = _client()
     opening = client.backend.deployment.opening
     return client.start(_exact(input, opening.input.json_schema), key=delivery if opening.key is None else None)
 
 
 def _consume(event: Event, handle: Callable[[Any, str], object]) -> Event:
-    """A message that fails stays in the queue, until the queue moves it to its dead-letter queue."""
+    """Handle a batch from SQS. A message that fails stays in the queue until SQS moves it to a dead-letter queue."""
     failed: list[str] = []
     held_groups: set[str] = set()
     for message in event["Records"]:
@@ -68,23 +71,28 @@ def _consume(event: Event, handle: Callable[[Any, str], object]) -> Event:
             failed.append(id)
             if message.get("eventSourceARN", "").endswith(".fifo"):
                 held_groups.add(group)
-            # A validator's message may quote business data.
+            # The message of these two is not logged, since a validator's words may quote business data.
             cause = {} if isinstance(error, InvalidInput | KeyConflict) else {"cause": str(error)}
             print(json.dumps({"op": "trigger", "message": id, "result": type(error).__name__, **cause}), flush=True)
     return {"batchItemFailures": [{"itemIdentifier": id} for id in failed]}
 
 
 def from_queue(event: Event, context: Any) -> Event:
+    """Start a run for each SQS message in the Lambda `event`, with its body as the input."""
     return _consume(event, _start)
 
 
 def from_events(event: Event, context: Any) -> Event:
-    """Events come through a queue, as text. Lambda would round their numbers while parsing them."""
+    """Start a run for each EventBridge event in the Lambda `event`.
+
+    The events come through a queue, as text, because Lambda would round their numbers while parsing them.
+    """
     path = json.loads(os.environ[TRIGGER])["input"]
     return _consume(event, lambda body, _: _start(dig(body, path), body["id"]))
 
 
 def from_replies(event: Event, context: Any) -> Event:
+    """Answer a callback step for each EventBridge event in the Lambda `event`, which comes through a queue."""
     settings = json.loads(os.environ[TRIGGER])
     *parents, field = settings["token"]
 
@@ -103,7 +111,7 @@ def from_replies(event: Event, context: Any) -> Event:
 
 
 def from_api(event: Event, context: Any) -> Event:
-    """For both of API Gateway's payload formats."""
+    """Start a run for the HTTP request in the Lambda `event`, in either of API Gateway's payload formats."""
     body = event.get("body") or ""
     headers = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
     try:

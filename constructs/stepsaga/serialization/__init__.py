@@ -1,1 +1,1 @@
-"""Turning users' values into JSON text and back, without changing them."""
+"""Turning users' values into JSON text and back, without changing them. docs/values.md describes the rules."""

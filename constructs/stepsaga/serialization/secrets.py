@@ -1,4 +1,4 @@
-"""Refusing secrets, which pydantic would store as asterisks."""
+"""Description and runtime: refusing secrets, which pydantic would store as asterisks."""
 
 from collections.abc import Mapping
 

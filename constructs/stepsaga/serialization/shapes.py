@@ -1,121 +1,174 @@
-"""Runtime: checking JSON against a type, or against its schema where the type's module is not at hand."""
+"""Runtime: turning a value, or JSON from outside, into the text that is stored, and checking its round trip."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import is_dataclass
-from datetime import date, datetime, time, timedelta
-from enum import Enum
-from functools import lru_cache, partial
-from itertools import count
+from contextlib import suppress
+from functools import cache
 from typing import Any
-from uuid import UUID
 
-from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from stepsaga.errors import InvalidInput, SagaError
-from stepsaga.serialization import types
+from stepsaga.serialization import schemas, types, unset
+from stepsaga.serialization.changes import Change, changes
+from stepsaga.serialization.fields import adapter, core_nodes
+from stepsaga.serialization.json_text import check_depth, obstacle
 from stepsaga.serialization.secrets import refuse_masked
 
-_FORMATS = {"date-time": datetime, "date": date, "time": time, "duration": timedelta, "uuid": UUID}
 _EXACT_IN_A_DOUBLE = 2**53
 
 
+class ValueChanged(ValueError):
+    """A value would not arrive as it was sent. `change` says where and why."""
+
+    def __init__(self, change: Change) -> None:
+        super().__init__(change)
+        self.change = change
+
+
 def conform(text: str, annotation: Any, schema: str = "") -> str:
-    """The text in its normal form, with defaults filled in. Raises ValueError, naming the field."""
+    """Check JSON against a type, and return the text to store, which has the defaults filled in.
+
+    Args:
+        text: JSON from a caller, or text that was stored before.
+        annotation: The type, or None in a process that does not have the type's module.
+        schema: The type's JSON Schema, which is used when `annotation` is None.
+
+    Raises:
+        ValueError: The JSON does not fit. The message names the field.
+    """
     try:
         if annotation is None:
-            return to_json(_validator(schema)(from_json(text))).decode()
-        return storable(annotation, types.read(annotation, text))
+            return schemas.conform(check_depth(text), schema)
+        return storable(annotation, types.read(annotation, check_depth(text)), read_from=text)
     except (ValueError, SagaError) as error:
         raise ValueError(types.complaint(error)) from None
 
 
-def storable(annotation: Any, value: Any) -> str:
-    """JSON for a valid value. Reading it back shows that whoever needs it later will get the same."""
-    text = types.write(annotation, value)
-    once = types.read(annotation, text)
-    if once == value:
+def storable(annotation: Any, value: Any, read_from: str | None = None) -> str:
+    """Return the text to store for a valid value, having checked that reading it gives the same value.
+
+    Args:
+        annotation: The type that the value is declared as.
+        value: The value.
+        read_from: The text that the value was just read from, if any. That text needs no second reading.
+
+    Raises:
+        ValueError: The value cannot be stored, or would change. The message names the field.
+    """
+    text = _write(annotation, value)
+    if text == read_from:
         return text
-    if loss := next(_losses(value, once, ()), None):
-        raise ValueError(f"{'.'.join(map(str, loss[0])) or 'the value'}: {loss[1]}")
-    # Each reader validates anew, so a validator that turns euros into cents would do so again and again.
-    if (again := types.write(annotation, once)) != text and types.read(annotation, again) != once:
-        raise ValueError("a validator changes a value that is already valid; make it idempotent")
-    return text
-
-
-def _losses(value: Any, read: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], str]]:
-    """Where JSON changed a value's meaning. Reading it as its declared type, or as plain JSON, is no such change."""
-    inside: Iterable[tuple[Any, Any, Any]] = ()
-    if isinstance(value, float) and read is None:
-        yield path, f"JSON has no {value}"
-    elif isinstance(read, BaseModel | Enum) or is_dataclass(read):
-        kind: Any = type(read)
-        if not isinstance(value, kind):
-            yield path, f"{type(value).__name__} would be read back as {kind.__name__}, since their JSON is alike"
-            return
-        declared = getattr(kind, "model_fields", None) or getattr(kind, "__dataclass_fields__", {})
-        inside = [(name, getattr(value, name, None), getattr(read, name, None)) for name in declared]
-        for name, given, kept in inside:
-            if getattr(declared[name], "exclude", False) and given != kept:
-                yield (*path, name), "the field has exclude=True, so its value would be lost"
-    elif isinstance(value, dict) and isinstance(read, dict):
-        inside = zip(value, value.values(), read.values(), strict=False)
-    elif isinstance(value, list | tuple) and isinstance(read, list | tuple):
-        inside = zip(count(), value, read, strict=False)
-    for key, given, kept in inside:
-        yield from _losses(given, kept, (*path, key))
-
-
-@lru_cache(maxsize=64)
-def _validator(schema: str) -> Callable[[Any], Any]:
-    import fastjsonschema  # Most functions have every type that they need, and start faster without this.
-
-    named: set[str] = set()
-
-    def note_format(node: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(node.get("format"), str):
-            named.add(node["format"])
-        return node
-
-    parsed = json.loads(schema, object_hook=note_format)
-    formats = {name: partial(_reads_as, _FORMATS.get(name, str)) for name in named}
-    validate: Callable[[Any], Any] = fastjsonschema.compile(parsed, formats=formats)
-    return validate
-
-
-def _reads_as(annotation: Any, text: str) -> bool:
     try:
-        types.adapter(annotation).validate_python(text)
-    except ValueError:
-        return False
-    return True
+        read = types.read(annotation, text)
+    except ValidationError:
+        text = unset.mark(text, value, dataclass_defaults=True)
+        read = types.read(annotation, text)
+    if (_equality_is_enough(annotation) and read == value) or not (found := changes(annotation, value, read)):
+        return text
+    if all(change.exact is not None for change in found):
+        # A serializer rounded a number or cut a time short. Those parts are stored without it.
+        with suppress(ValueError, LookupError, TypeError):
+            text = _with_exact_parts(text, found)
+            if not changes(annotation, value, types.read(annotation, text)):
+                return text
+    raise ValueChanged(next((change for change in found if change.exact is None), found[0]))
+
+
+def _write(annotation: Any, value: Any) -> str:
+    """Return the JSON of every field of `value`, with marks on those that were not set."""
+    try:
+        text = check_depth(refuse_masked(_serialize(annotation, value), value))
+    except ValueError as error:
+        raise ValueError(obstacle(value) or error) from None
+    return _with_marks(text, annotation, value)
+
+
+def _serialize(annotation: Any, value: Any, exclude_unset: bool = False) -> str:
+    # pydantic would warn of the int in `fee: Decimal = 0`. Reading the text back finds what really does not fit.
+    write = adapter(annotation).serializer.to_json
+    return write(value, by_alias=True, round_trip=True, warnings=False, exclude_unset=exclude_unset).decode()
+
+
+def _with_marks(text: str, annotation: Any, value: Any) -> str:
+    # Writing the value again is the quickest way to learn that every field was set.
+    with suppress(PydanticSerializationError):  # A model's own serializer may count on having every field.
+        if "{" not in text or _serialize(annotation, value, exclude_unset=True) == text:
+            return text
+    return unset.mark(text, value)
+
+
+@cache
+def _equality_is_enough(annotation: Any) -> bool:
+    """Return whether `==` sees every change that a value of this type can suffer. It is far quicker than `changes`."""
+    return not any(types.is_customized(node) or node["type"] == "union" for node in core_nodes(annotation))
+
+
+def _with_exact_parts(text: str, found: list[Change]) -> str:
+    root = [unset.parse(text)]
+    for change in found:
+        *parents, last = (0, *change.path)
+        holder: Any = root
+        for part in parents:
+            holder = holder[unset.key_in(holder, part)]
+        holder[unset.key_in(holder, last)] = to_jsonable_python(change.exact)
+    return unset.dump(root[0])
 
 
 def dig(value: Any, path: list[str | int]) -> Any:
-    """What is at a path, or None."""
+    """Return the part of plain JSON, or of a tree from `unset.parse`, that is at `path`. None if there is none."""
     for part in path:
         if isinstance(value, list) and isinstance(part, int) and -len(value) <= part < len(value):
             value = value[part]
         else:
-            value = value.get(part) if isinstance(value, dict) else None
+            value = value.get(unset.key_in(value, part)) if isinstance(value, dict) else None
     return value
 
 
 def inexact(value: Any, path: str = "") -> str | None:
-    """The path of an integer that Step Functions may round, as JSONata's numbers are doubles."""
+    """Return the path of an integer that Step Functions may round, as JSONata's numbers are doubles."""
     if isinstance(value, dict | list):
-        members = value.items() if isinstance(value, dict) else enumerate(value)
-        return next((found for key, inner in members if (found := inexact(inner, f"{path}.{key}"))), None)
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if found := inexact(inner, f"{path}.{key}"):
+                return found
     return (path[1:] or "the value") if isinstance(value, int) and abs(value) >= _EXACT_IN_A_DOUBLE else None
 
 
-def encode(value: Any, what: str) -> str:
-    """Return the JSON of a value that a caller hands to the client. `what` names it in an error."""
+def untyped(value: Any) -> str:
+    """Return the text to store for a value whose type is not declared here, such as a dict or a bound constant.
+
+    Raises:
+        ValueError: The value cannot be stored, or would lose something.
+    """
+    if isinstance(value, BaseModel):
+        return storable(type(value), value)
     try:
-        if isinstance(value, BaseModel):
-            return storable(type(value), value)
-        return refuse_masked(to_json(value, by_alias=True, round_trip=True).decode(), value)
-    except (PydanticSerializationError, ValueError) as error:
+        # Unlike `_write`, this keeps an infinite float, which the type that reads the text may be able to store.
+        text = check_depth(refuse_masked(to_json(value, by_alias=True, round_trip=True).decode(), value))
+    except ValueError as error:
+        raise ValueError(obstacle(value) or error) from None
+    if (read := from_json(text)) == value:
+        return text
+    found = changes(Any, value, read)
+    if lost := next((change for change in found if change.exact is None), None):
+        raise ValueChanged(lost)
+    text = _with_marks(text, Any, value)
+    try:
+        return _with_exact_parts(text, found) if found else text
+    except (LookupError, TypeError):
+        raise ValueChanged(found[0]) from None
+
+
+def encode(value: Any, what: str) -> str:
+    """Return the JSON of a value that a caller hands to the client.
+
+    Args:
+        value: A model, or anything else that pydantic can write as JSON.
+        what: How an error names the value, such as "the input".
+
+    Raises:
+        InvalidInput: The value cannot be stored, or would lose something.
+    """
+    try:
+        return untyped(value)
+    except ValueError as error:
         raise InvalidInput(f"{what} cannot be stored as JSON: {types.complaint(error)}") from None

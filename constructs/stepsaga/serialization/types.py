@@ -1,52 +1,73 @@
-"""What the model and the runtime need to know about a user's annotations."""
+"""Description and runtime: what a user's annotations say, and reading stored text as one of them."""
 
-import dataclasses
 import inspect
 from collections import abc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from decimal import Decimal
 from functools import cache, reduce
 from operator import or_
 from types import NoneType, UnionType
 from typing import Annotated, Any, Optional, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import RootModel, ValidationError
 from pydantic_core import from_json, to_json
 
-from stepsaga.serialization.secrets import refuse_masked
-
-
-@cache
-def adapter(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(annotation)
+from stepsaga.serialization import unset
+from stepsaga.serialization.fields import adapter as adapter
+from stepsaga.serialization.fields import core_nodes as core_nodes
+from stepsaga.serialization.fields import field_types, json_names
+from stepsaga.serialization.fields import has_fields as has_fields
+from stepsaga.serialization.json_text import TOO_DEEP, place
 
 
 @cache
 def schema_of(annotation: Any) -> str:
+    """Return the JSON Schema of a type, as text."""
     return to_json(adapter(annotation).json_schema()).decode()
 
 
-def core_nodes(annotation: Any) -> Iterator[dict[str, Any]]:
-    """Each part of the schema by which pydantic validates a type."""
-    pending: list[Any] = [adapter(annotation).core_schema]
-    for part in pending:
-        if isinstance(part, list | tuple):
-            pending += part
-        elif isinstance(part, dict) and isinstance(part.get("type"), str):
-            yield part
-            pending += [inner for key, inner in part.items() if key not in ("serialization", "metadata", "default")]
-        elif isinstance(part, dict):  # Of fields, which may have any name.
-            pending += part.values()
+def is_customized(node: dict[str, Any]) -> bool:
+    """Return whether a node of `core_nodes` is written in a way of its own, or may be left out."""
+    encodes_bytes = node.get("config", {}).get("ser_json_bytes", "utf8") != "utf8"
+    is_excluded = node.get("serialization_exclude") or node.get("serialization_exclude_if")
+    return bool("serialization" in node or is_excluded or node["type"] == "json" or encodes_bytes)
+
+
+@cache
+def has_own_code(annotation: Any) -> bool:
+    """Return whether a type has validators, serializers or settings that may respell a value."""
+    return any(
+        is_customized(node) or "function" in node or not _RESPELLING.isdisjoint({*node, *node.get("config", ())})
+        for node in core_nodes(annotation)
+    )
+
+
+_RESPELLING = {f"{prefix}{rule}" for prefix in ("", "str_") for rule in ("to_lower", "to_upper", "strip_whitespace")}
 
 
 def read(annotation: Any, text: str) -> Any:
-    return adapter(annotation).validator.validate_json(text, by_alias=True, by_name=True)
+    """Return stored JSON `text` as a value of the type `annotation`. Raises pydantic's ValidationError."""
+    validate = adapter(annotation).validator.validate_json
+    if unset.MARK not in text or annotation is Any:
+        return validate(text, by_alias=True, by_name=True)
+    try:
+        value = validate(text, by_alias=True, by_name=True)
+    except ValidationError as error:
+        value = _read_without_rejected_defaults(annotation, text, error)
+    unset.restore(value, unset.parse(text))
+    return value
 
 
-def write(annotation: Any, value: Any) -> str:
-    """The JSON that `read` turns back into the value."""
-    text = adapter(annotation).serializer.to_json(value, by_alias=True, round_trip=True, warnings="error")
-    return refuse_masked(text.decode(), value)
+def _read_without_rejected_defaults(annotation: Any, text: str, error: ValidationError) -> Any:
+    # A model's own validators run only once its fields are valid, so one error can hide the next.
+    while (shorter := unset.without_rejected_defaults(text, error)) != text:
+        try:
+            return adapter(annotation).validator.validate_json(text := shorter, by_alias=True, by_name=True)
+        except ValidationError as next_error:
+            if any(problem["type"] == "missing" for problem in next_error.errors()):
+                break  # This reader has no such default, and the first error says better what is wrong.
+            error = next_error
+    raise error
 
 
 def plain(text: str) -> Any:
@@ -55,16 +76,18 @@ def plain(text: str) -> Any:
 
 
 def complaint(error: BaseException) -> str:
-    """Name each field that does not fit, without quoting its data."""
+    """Return the message of an error. For a validation error, name each field that does not fit, but not its data."""
     if not isinstance(error, ValidationError):
         return str(error)
     found = error.errors(include_input=False, include_url=False)
-    return "; ".join(f"{'.'.join(map(str, e['loc'])) or 'the value'}: {e['msg']}" for e in found[:20])
+    if any(problem["type"] == "recursion_loop" for problem in found):
+        return TOO_DEEP
+    return "; ".join(f"{place(problem['loc'])}: {problem['msg']}" for problem in found[:20])
 
 
 @cache
 def hints(function: Callable[..., Any]) -> dict[str, Any]:
-    """`x: T = None` means `T | None`."""
+    """Return the annotations of a function. A parameter `x: T = None` counts as `T | None`."""
     found = get_type_hints(function, include_extras=True)
     may_be_none = {parameter.name for parameter in parameters(function) if parameter.default is None}
     return {name: optional(hint) if name in may_be_none else hint for name, hint in found.items()}
@@ -72,13 +95,14 @@ def hints(function: Callable[..., Any]) -> dict[str, Any]:
 
 @cache
 def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Return the parameters of a function, without `*args` and `**kwargs`."""
     found = inspect.signature(function).parameters.values()
     return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 @cache
 def split_optional(annotation: Any) -> tuple[Any, bool]:
-    """`T | None` as `(T, True)`, without aliases and `Annotated` metadata."""
+    """Return a type without None, aliases and `Annotated` metadata, and whether it allowed None."""
     if type(annotation).__name__ == "TypeAliasType":
         return split_optional(annotation.__value__)
     if get_origin(annotation) is Annotated:
@@ -90,12 +114,13 @@ def split_optional(annotation: Any) -> tuple[Any, bool]:
 
 
 def optional(annotation: Any) -> Any:
+    """Return the type that also allows None."""
     # Not `| None`, which fails on an annotation that is no type, such as boto3.client.
     return annotation if annotation is Any else Optional[annotation]  # noqa: UP045
 
 
 def item_type(annotation: Any) -> Any:
-    """The type of a list's items, or None if it is not a list."""
+    """Return the type of a list's items, or None if it is not a list."""
     origin = get_origin(annotation) or annotation
     if annotation is not Any and origin not in (list, tuple, abc.Sequence):
         return None
@@ -105,7 +130,7 @@ def item_type(annotation: Any) -> Any:
 
 @cache
 def fits(have: Any, want: Any) -> bool:
-    """Whether a value of one type is what a parameter of the other asks for."""
+    """Return whether a value of the type `have` is what a parameter of the type `want` asks for."""
     (have, may_lack), (want, may_be_none) = split_optional(have), split_optional(want)
     if may_lack and not may_be_none:
         return False
@@ -119,7 +144,7 @@ def fits(have: Any, want: Any) -> bool:
 
 
 def converts(have: Any, want: Any) -> bool:
-    """Whether a bound value can be read as a parameter's type. What pydantic might accept passes."""
+    """Return whether a bound value of the type `have` can be read as `want`. What pydantic might accept passes."""
     (have, may_lack), (want, may_be_none) = split_optional(have), split_optional(want)
     if Any in (have, want):
         return True
@@ -137,32 +162,28 @@ def _shape(annotation: Any) -> str | None:
     return "list" if item_type(annotation) else {str: "text", bool: "flag"}.get(annotation)
 
 
-def has_fields(annotation: Any) -> bool:
-    if not isinstance(annotation, type):
-        return False
-    is_typed_dict = hasattr(annotation, "__required_keys__")
-    return issubclass(annotation, BaseModel) or dataclasses.is_dataclass(annotation) or is_typed_dict
-
-
 def member(annotation: Any, part: str | int) -> tuple[str | int, Any]:
-    """The JSON key and the type of a field or an element. Raises LookupError, saying what there is."""
+    """Return the JSON key and the type of a field or a list item. Raises LookupError, saying what there is."""
     if isinstance(part, int) and item_type(annotation):
         return part, item_type(annotation)
     if annotation is Any or (get_origin(annotation) or annotation) in (dict, abc.Mapping):
         return str(part), (*get_args(annotation), Any, Any)[1]
-    fields: dict[str | int, tuple[str, Any]] = {}
-    if has_fields(annotation) and issubclass(annotation, BaseModel):
-        stored = {name: f for name, f in annotation.model_fields.items() if not f.exclude}
-        fields = {name: (f.serialization_alias or name, f.annotation) for name, f in stored.items()}
-    elif has_fields(annotation):
-        fields = {name: (name, kind) for name, kind in get_type_hints(annotation).items()}
-    if part not in fields:
-        known = f"; it has {', '.join(map(str, fields))}" if fields else ""
+    declared = getattr(annotation, "__pydantic_fields__", {})
+    names = field_types(annotation) if has_fields(annotation) else {}
+    stored = [name for name in names if not (name in declared and declared[name].exclude)]
+    if part not in stored:
+        known = f"; it has {', '.join(stored)}" if stored else ""
         raise LookupError(f"{show(annotation)} has no field {part!r}{known}")
-    return fields[part]
+    name = str(part)
+    if issubclass(annotation, RootModel):
+        raise LookupError(f"{show(annotation)} is stored as its root, so leave .root out")
+    if name in declared and declared[name].exclude_if and declared[name].default is not None:
+        raise LookupError(f"{name!r} has exclude_if, so it may not be stored; take the whole model, or remove that")
+    return json_names(annotation)[name], names[name]
 
 
 def show(annotation: Any) -> str:
+    """Return a type as a user would write it, for a message."""
     if get_origin(annotation) in (Union, UnionType):
         return " | ".join(map(show, get_args(annotation)))
     if get_args(annotation):

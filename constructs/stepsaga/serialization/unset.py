@@ -1,0 +1,162 @@
+"""Runtime: recording in JSON text which fields of a model were never set, and restoring that when it is read.
+
+The stored text holds every field, and has a tab before the name of each one that was not set. A tab is whitespace to
+any JSON parser, so a reader that knows nothing of these marks sees ordinary JSON, even if its model forbids unknown
+fields. A tab inside a JSON string is always escaped, so a user's text cannot be mistaken for a mark.
+"""
+
+import os
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import is_dataclass
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel, RootModel, ValidationError
+from pydantic_core import PydanticSerializationError, PydanticUndefined, from_json, to_json, to_jsonable_python
+
+from stepsaga.serialization.fields import json_names
+
+MARK = "\t"
+# In a parsed tree, the key of a marked field starts with this. It is random so that no user's key does.
+_PREFIX = os.urandom(8).hex()
+
+
+def parse(text: str) -> Any:
+    """Parse stored text into a tree that keeps its marks. `dump` turns the tree, or a part of it, back into text."""
+    return from_json(text.replace(f'{MARK}"', f'"{_PREFIX}'))
+
+
+def dump(tree: Any) -> str:
+    """Return the stored text of a tree that came from `parse` or `with_marks`."""
+    return to_json(tree).decode().replace(f'"{_PREFIX}', f'{MARK}"')
+
+
+def marked(name: str) -> str:
+    """Return the key that the field `name` has in a tree if it was not set."""
+    return _PREFIX + name
+
+
+def key_in(node: Any, part: str | int) -> str | int:
+    """Return the key that the field `part` has in the object `node` of a tree, whether it is marked or not."""
+    return marked(part) if isinstance(part, str) and marked(part) in node else part
+
+
+def without_marks(text: str) -> str:
+    """Return stored text without its marks, for use as a name, such as that of a lock."""
+    return text.replace(MARK, "")
+
+
+def with_marks(full: Any, given: Any) -> Any:
+    """Return the plain JSON `full` as a tree in which every field that the tree `given` lacks or marks is marked."""
+    if full == given:
+        return full
+    if isinstance(full, dict) and isinstance(given, dict):
+        keys = {name: name if name in given else marked(name) for name in full}
+        return {key: with_marks(full[name], given.get(key, full[name])) for name, key in keys.items()}
+    if isinstance(full, list) and isinstance(given, list) and len(full) == len(given):
+        return list(map(with_marks, full, given))
+    return full
+
+
+def mark(text: str, value: Any, dataclass_defaults: bool = False) -> str:
+    """Return `text`, the JSON of `value`, with a mark on each field of a model that was not set.
+
+    Args:
+        text: The JSON.
+        value: The value that it was written from.
+        dataclass_defaults: Whether to mark the fields of a dataclass that hold their default. A dataclass does not
+            record which fields were set, so these marks only let a reader pass over a default that is not valid.
+    """
+    tree = parse(text)
+    for holder, node in _holders(value, tree):
+        names = json_names(type(holder))
+        if isinstance(holder, BaseModel):
+            keys = {key for name, key in names.items() if name not in holder.__pydantic_fields_set__}
+        elif dataclass_defaults:
+            fields = getattr(holder, "__pydantic_fields__", holder.__dataclass_fields__)
+            keys = {key for name, key in names.items() if getattr(holder, name, None) is fields[name].default}
+        else:
+            continue
+        if keys:
+            members = {marked(key) if key in keys else key: inner for key, inner in node.items()}
+            node.clear()
+            node.update(members)
+    return dump(tree)
+
+
+def only_set(tree: Any) -> Any:
+    """Return a tree as plain JSON that leaves out the marked fields."""
+    if isinstance(tree, dict):
+        return {key: only_set(inner) for key, inner in tree.items() if not key.startswith(_PREFIX)}
+    return list(map(only_set, tree)) if isinstance(tree, list) else tree
+
+
+def without_rejected_defaults(text: str, error: ValidationError) -> str:
+    """Return `text` without the unset fields that `error` is about, so that the model supplies their defaults.
+
+    pydantic does not validate a default, so `name: str = None` is a working field whose stored `null` is invalid.
+    """
+    tree = parse(text)
+    for problem in error.errors(include_input=False, include_url=False):
+        node = tree
+        # A location also names the members of unions, which match nothing in the tree and are passed over.
+        for part in problem["loc"]:
+            if isinstance(node, list) and isinstance(part, int) and part < len(node):
+                node = node[part]
+            elif isinstance(node, dict) and isinstance(part, str) and key_in(node, part) in node:
+                node.pop(marked(part), None)
+                node = node.get(part)
+        # The error may come from a validator of the whole model that looked at which fields were set.
+        if isinstance(node, dict) and problem["type"] in ("value_error", "assertion_error"):
+            for key in [key for key in node if key.startswith(_PREFIX)]:
+                del node[key]
+    return dump(tree)
+
+
+def restore(value: Any, tree: Any) -> None:
+    """Make the models inside `value`, which was just read from `tree`, forget that the marked fields were given."""
+    for holder, node in _holders(value, tree):
+        if isinstance(holder, BaseModel):
+            for name, key in json_names(type(holder)).items():
+                if marked(key) in node:
+                    holder.__pydantic_fields_set__.discard(name)
+                    _restore_default(holder, name, node[marked(key)])
+
+
+def _holders(value: Any, tree: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield each model and dataclass inside `value`, outermost first, with its object in the value's `tree`."""
+    pending = [(value, tree)]
+    while pending:
+        value, tree = pending.pop()
+        if isinstance(value, RootModel):
+            pending.append((value.root, tree))
+        elif isinstance(tree, dict) and (isinstance(value, BaseModel) or is_dataclass(value)):
+            yield value, tree
+            for name, key in json_names(type(value)).items():
+                if (inner := tree.get(key) or tree.get(marked(key))) and isinstance(inner, dict | list):
+                    pending.append((getattr(value, name, None), inner))
+        elif isinstance(tree, dict) and isinstance(value, Mapping):
+            # A TypedDict orders its keys as they were declared. Any other mapping has the order of the text.
+            pairs = zip(value.items(), tree.values(), strict=False)
+            pending += [(inner, tree.get(key, in_order)) for (key, inner), in_order in pairs]
+        elif isinstance(tree, list) and not {dict, list}.isdisjoint(map(type, tree)):
+            if isinstance(value, list | tuple | deque):
+                pending += zip(value, tree, strict=False)
+            elif isinstance(value, set | frozenset):
+                by_text = {without_marks(dump(member)): member for member in tree}
+                pending += [(inner, by_text.get(to_json(inner, round_trip=True).decode())) for inner in value]
+
+
+def _restore_default(model: BaseModel, name: str, stored: Any) -> None:
+    """Undo what validation did to a default, since pydantic had not validated it in the sender's model."""
+    read, field = model.__dict__[name], type(model).__pydantic_fields__[name]
+    # `fee: Decimal = 0` arrives as a Decimal, which is equal to the default and is what the annotation promises.
+    is_same = (type(read) is type(field.default) or isinstance(read, Decimal | float)) and read == field.default
+    is_validated = field.validate_default or model.model_config.get("validate_default")
+    if (is_same and not isinstance(read, BaseModel)) or is_validated or field.default is PydanticUndefined:
+        return
+    with suppress(PydanticSerializationError):  # Only the field's own serializer can write this default.
+        if to_jsonable_python(field.default) == stored:
+            model.__dict__[name] = field.get_default()
