@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import boto3
@@ -271,6 +272,20 @@ def test_redrive_removes_only_the_letters_of_runs_that_end(account):
     assert (done.code, done.json["removed"]) == (4, 2)
     left = account.sqs.receive_message(QueueUrl=account.queue, MaxNumberOfMessages=10)["Messages"]
     assert sorted("broken" in message["Body"] for message in left) == [False, True, True]
+
+
+def test_redrive_prints_its_plan_and_its_results_as_tables(account):
+    account.stick("[red]a", "b")
+    redrive = ["dead-letters", "redrive", "order"]
+    assert_transcript("redrive", stepsaga(*redrive, "--dry-run").out + stepsaga(*redrive, "--yes").out)
+
+
+def test_json_does_not_import_rich(account, monkeypatch):
+    account.stick("a")
+    monkeypatch.setitem(sys.modules, "rich.console", None)  # Importing it now raises.
+    assert stepsaga("status", "order", "a", "--json").code == 4
+    for words in ("list order", "dead-letters list order", "dead-letters redrive order --dry-run"):
+        assert stepsaga(*words.split(), "--json").code == 0
 
 
 def test_redrive_keeps_the_letter_of_a_run_that_is_still_under_way(account):

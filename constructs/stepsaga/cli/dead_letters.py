@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import timedelta
 from functools import cache
+from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -81,8 +82,10 @@ def redrive(
     removal = f"remove the letters of those that end and of {counted(len(ended), 'run')} that had already ended"
     plan = f"{counted(len(stuck), 'stuck run')}, and {removal}"
     if dry_run:
-        text = f"Would resume {plan}\n{table([('', key, run.status) for key, run in runs.items()])}"
-        print_json({"would_resume": stuck, "already_ended": ended}) if as_json else say(text)
+        if as_json:
+            print_json({"would_resume": stuck, "already_ended": ended})
+        else:
+            say(f"Would resume {plan}\n{indent(table([(key, run.status) for key, run in runs.items()]), '  ')}")
         return
     if runs:
         confirm(f"Resume {plan}?", yes)
