@@ -1,6 +1,5 @@
 import boto3
 import pytest
-from moto import mock_aws
 
 from support.tally import Shop
 
@@ -13,7 +12,8 @@ def shop():
 @pytest.fixture
 def aws():
     """A progress table and a bucket in moto, both named `progress`. Gives a function that makes clients."""
-    with mock_aws():
+    moto = pytest.importorskip("moto", reason="the base install has no moto")
+    with moto.mock_aws():
         session = boto3.Session()
         clients = {name: session.client(name) for name in ("dynamodb", "s3")}
         kinds = {"pk": "S", "sk": "S", "listed": "S", "due": "N"}

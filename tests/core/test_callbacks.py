@@ -1,9 +1,11 @@
+import json
+from base64 import urlsafe_b64encode
+
 import pytest
 
 from stepsaga import Context, InvalidInput, ReplyTimeout, UnknownRun, attempt, end, for_each, pivot, ref
 from stepsaga.client import SagaClient
-from stepsaga.journal.replies import parse_token, token_for
-from stepsaga.protocol.records import Record
+from stepsaga.journal.replies import parse_token
 from support.tally import ORDER, Declined, Order, Receipt, lines, runner
 
 YES = Receipt(of="yes")
@@ -69,7 +71,7 @@ def test_a_reply_that_does_not_fit_is_refused_and_can_be_sent_again(shop, typed)
 def test_a_token_cannot_be_made_from_what_is_public(shop):
     local = waiting(shop, shop.callback("ask"))
     assert len(parse_token(shop.token)[3]) >= 22
-    for token in (token_for("o-1", Record(step="ask", status="waiting", secret=s)) for s in (None, "", "guess")):
+    for token in (urlsafe_b64encode(json.dumps(["o-1", "ask", "", s]).encode()).decode() for s in (None, "", "guess")):
         with pytest.raises(UnknownRun, match="no step has issued"):
             local.client.reply(token, YES)
     with pytest.raises(UnknownRun, match="not a reply token"):

@@ -103,6 +103,9 @@ class Desk:
     def now(self):
         return self.time
 
+    def salt(self, input_digest):
+        return "salt"
+
     def token(self):
         return str(next(self._tokens))
 

@@ -1,9 +1,9 @@
 """Kinds of fault that users of other saga tools and samples have reported."""
 
-from stepsaga import Participant, Retry, parallel, pivot, wait
+from stepsaga import Retry, parallel, pivot, wait
 from stepsaga.local import faults
 from stepsaga.protocol.store import Unavailable
-from support.tally import ORDER, Declined, Line, Receipt, Shop, runner, saga
+from support.tally import ORDER, Declined, Receipt, Shop, runner, saga
 
 STUCK = {"b": Declined(), "undo_a": OSError()}
 
@@ -15,32 +15,6 @@ def test_a_run_that_fails_after_a_deploy_is_undone_by_its_own_code(shop):
     local.deploy(saga(newer.step("a")))
     local.client.cancel("o-1")
     assert (local.finish("o-1").status, shop.log, newer.log) == ("compensated", ["a", "-a"], [])
-
-
-def test_a_step_that_the_latest_version_lacks_stays_owed(shop):
-    local = runner(*shop.steps("ab"))
-    local.run(ORDER, fail=STUCK)
-    local.deploy(saga(Shop().step("b")))
-    local.client.resume("o-1", code="latest")
-    run = local.finish("o-1")
-    assert (run.status, [owed.step for owed in run.dead_letters[-1].owed]) == ("stuck", ["a"])
-
-
-def test_new_compensation_code_is_not_handed_a_result_of_the_old_shape(shop):
-    local, called = runner(*shop.steps("ab")), []
-    local.run(ORDER, fail=STUCK)
-
-    @Participant("shop").step
-    def a() -> Line: ...
-
-    @a.compensation
-    def undo_a(line: Line | None) -> None:
-        called.append(line)
-
-    local.deploy(saga(a))
-    local.client.resume("o-1", code="latest")
-    run = local.finish("o-1")
-    assert (called, run.stuck_on.cause) == ([], "parameter 'line' of undo_a: sku: Field required")
 
 
 def test_a_compensation_that_keeps_crashing_does_not_vanish(shop):

@@ -167,12 +167,6 @@ def test_a_probe_that_finds_the_result_saves_the_repeat(shop):
     assert (shop.log, run.results) == (["a", "?"], {"a": Receipt(of="found")})
 
 
-def test_a_probe_that_finds_nothing_lets_a_pivot_be_rejected(shop):
-    local = runner(shop.step("first"), pivot(_probed(shop, None)))
-    run = local.run(ORDER, fail={"a": [faults.CrashBeforeEffect(), Declined()]})
-    assert (run.status, shop.log) == ("compensated", ["first", "?", "-first"])
-
-
 def test_a_fault_that_names_nothing_or_never_fires_is_reported(shop):
     local = runner(*shop.steps("ab"))
     with pytest.raises(SagaError, match="no action or compensation named 'c'"):

@@ -89,7 +89,7 @@ def test_each_word_has_its_faults_and_ends_as_designed(shape, options, endings):
             ["plain", "one try"],
             {"on_compensation_failure": "continue"},
             "CancelInFlight at s2 + LostReply at undo s2",
-            ("compensated", None),
+            ("stuck", "compensated"),
         ),
         (
             [("nested", ["one try"])],

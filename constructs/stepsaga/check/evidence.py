@@ -10,7 +10,7 @@ from stepsaga.check.subject import Described, Subject
 from stepsaga.language.context import Context
 from stepsaga.local.trace import Attempt
 from stepsaga.protocol.failure import label_of
-from stepsaga.protocol.records import HEADER, positions
+from stepsaga.protocol.records import HEADER, positions, record_name
 from stepsaga.protocol.store import Item, Write
 
 
@@ -59,6 +59,8 @@ class Instance:
     """When its record first had each status."""
     status: str = ""
     resolved: bool = False
+    undone_by_hand: bool = False
+    """Whether the operator has undone a late success that has no compensation."""
 
     @property
     def label(self) -> str:
@@ -80,6 +82,10 @@ class Instance:
     def has_effect(self) -> bool:
         answers = [reply.success for reply in self.replies if reply.delivery != "late"]
         return bool(self.effects) and (any(answers) or not answers)
+
+    @property
+    def succeeded_late(self) -> bool:
+        return any(reply.success and reply.delivery == "late" for reply in self.replies)
 
     @property
     def needs_undo(self) -> bool:
@@ -116,6 +122,8 @@ class Evidence:
         """Each mark's value as it was first written: which branch, which path, how many items."""
         self.endings: dict[str, int] = {}
         """When the header first had each closed status."""
+        self.claimed_while_stuck: list[str] = []
+        """The steps that were claimed between a dead letter and the resume."""
         self.cancelled = False
         self.healed = 0
         """When the run was last healed, if it was."""
@@ -123,6 +131,12 @@ class Evidence:
     def of(self, step: str, index: tuple[int, ...]) -> Instance:
         key = step, index
         return self.instances.get(key) or self.instances.setdefault(key, Instance(self.subject.steps[step], index))
+
+    def _claimed(self, item: Item) -> None:
+        before = self.items.get(record_name(item["step"], item.get("index", "")), {})
+        is_claim = any(item.get(count, 0) > before.get(count, 0) for count in ("attempts", "undos"))
+        if is_claim and self.items.get(HEADER, {}).get("stuck", {}).get("sent"):
+            self.claimed_while_stuck.append(item["step"])
 
     def called(self, call: Call) -> None:
         instance = self.of(call.attempt.step, call.attempt.index)
@@ -137,6 +151,8 @@ class Evidence:
         for name, _, item in writes:
             if item is None:
                 continue
+            if name.startswith("step#"):
+                self._claimed(item)
             self.items[name] = item
             if name.startswith("step#"):
                 instance = self.of(item["step"], positions(item.get("index", "")))

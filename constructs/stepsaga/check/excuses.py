@@ -52,7 +52,11 @@ def may_be_stuck(evidence: Evidence, faults: Faults, stuck_on: Failure) -> bool:
     costly = [fault for fault in faults if sort_of(fault.kind) not in HARMLESS]
     if any(fault.kind == "LongOutage" for fault in faults):
         return True
-    if stuck_on.error == "LockTimeout":
+    if stuck_on.error == signals.LATE_SUCCESS:
+        return any(instance.succeeded_late for instance in evidence.instances.values())
+    if stuck_on.error == signals.KEY_EXPIRED:
+        return bool(costly)
+    if stuck_on.error in ("LockTimeout", signals.Locked.__name__):
         return any(fault.kind == "Rival" for fault in faults)
     # A recovery replays the steps that are done, and cannot get past one whose function it cannot reach.
     if stuck_on.error == signals.NO_PROGRESS and any(fault.kind == "Unreachable" for fault in faults):

@@ -33,6 +33,7 @@ MEANINGS = {
     ),
     "invariant": "The function given as invariant= did not hold after this run.",
     "unfinished": f"Promise 1: every run ends, or is stuck with a dead letter. {_OURS}",
+    "moved-while-stuck": f"Promise 7: a stuck run starts nothing until an operator acts. {_OURS}",
     "incomplete": f"Promise 2: in a completed run each step on the path has had its effect, and no other. {_OURS}",
     "uncompensated": f"Promise 3: every action that may have had an effect is compensated. {_OURS}",
     "out-of-order": f"Promise 3: a compensation follows its action and those of later steps. {_OURS}",

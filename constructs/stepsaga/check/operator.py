@@ -2,9 +2,12 @@
 
 from functools import partial
 
+from stepsaga.check.evidence import Instance
 from stepsaga.check.world import SweptWorld
+from stepsaga.client.resolution import Verdict
 from stepsaga.journal.journal import Journal
-from stepsaga.protocol.records import positions
+from stepsaga.protocol import signals
+from stepsaga.protocol.records import Record, positions
 
 
 def heal(world: SweptWorld) -> None:
@@ -16,15 +19,27 @@ def heal(world: SweptWorld) -> None:
     world.sleep(max([0, *(record.lease - world.now() + 1 for record in records)]) / 1000)
     for record in records:
         instance = world.evidence.of(record.step, positions(record.index))
-        step, done = instance.step, [call for call in instance.effects if call.succeeded]
-        if step.node.phase == "before":
-            in_doubt = step.external is not None and record.status == "started" and record.owed
-        else:
-            was_refused = step.node.phase == "pivot" and record.spent and not instance.has_effect
-            in_doubt = record.status in ("started", "failed") and (step.external is not None or was_refused)
-        if in_doubt and (done or not instance.has_effect):
-            instance.resolved = True
-            result = {"result": done[0].attempt.result} if done else {}
+        if verdict := _verdict(record, instance):
+            instance.resolved, instance.undone_by_hand = True, verdict == "compensated"
+            found = [call.attempt.result for call in instance.effects if call.succeeded]
+            result = {"result": found[0]} if verdict == "done" else {}
             resolve = partial(world.client.resolve, note="as the sweep saw it", index=instance.index, **result)
-            world.insist(partial(resolve, world.key, record.step, "done" if done else "not_done"))
+            world.insist(partial(resolve, world.key, record.step, verdict))
     world.insist(partial(world.client.resume, world.key))
+
+
+def _verdict(record: Record, instance: Instance) -> Verdict | None:
+    """Return what an operator would have to state about a step before a resume can help, if anything."""
+    step, is_done = instance.step, any(call.succeeded for call in instance.effects)
+    if record.owed and not record.rank:
+        return "compensated"  # A late success that has no compensation is undone by hand.
+    if record.status == "failed" and record.failure and record.failure.error == signals.KEY_EXPIRED:
+        return "done" if is_done and not step.node.reply_within else "not_done"
+    if step.node.phase == "before":
+        in_doubt = step.external is not None and record.status == "started" and record.owed
+    else:
+        was_refused = step.node.phase == "pivot" and record.spent and not instance.has_effect
+        in_doubt = record.status in ("started", "failed") and (step.external is not None or was_refused)
+    if in_doubt and (is_done or not instance.has_effect):
+        return "done" if is_done else "not_done"
+    return None

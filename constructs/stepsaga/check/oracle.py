@@ -47,6 +47,8 @@ def judge_ended(evidence: Evidence, run: LocalRun, faults: Faults, path: Path) -
     for instance in evidence.instances.values():
         for rule, message in (*_by_itself(instance, evidence), *_in_the_end(instance, evidence, run, path)):
             yield Finding(rule, instance.step.node.name, message)
+    for step in evidence.claimed_while_stuck:
+        yield Finding("moved-while-stuck", step, f"{step} was claimed while the run was stuck")
     yield from _probes(evidence, run)
     yield from path.findings
     yield from _pivot(evidence, run)
@@ -63,7 +65,6 @@ def judge_ended(evidence: Evidence, run: LocalRun, faults: Faults, path: Path) -
 def _by_itself(instance: Instance, evidence: Evidence) -> Iterator[tuple[str, str]]:
     step, label, stored = instance.step, instance.label, instance.stored
     effects, undos = instance.effects, instance.undos
-    late = any(reply.success and reply.delivery == "late" for reply in instance.replies)
     if undos and effects and effects[-1].at > undos[0].at:
         yield "out-of-order", f"the action {label} ran after its compensation"
     if undos and not ("started" in stored or "done" in stored):
@@ -74,7 +75,7 @@ def _by_itself(instance: Instance, evidence: Evidence) -> Iterator[tuple[str, st
     outcomes = ("done", "rejected") if evidence.healed else ("done", "rejected", "waiting")
     if effects and any(effects[-1].at > stored[status] for status in outcomes if status in stored):
         yield "repeated", f"the action {label} ran again after its outcome was recorded"
-    if undos and not late and undos[-1].at > stored.get("compensated", undos[-1].at):
+    if undos and not instance.succeeded_late and undos[-1].at > stored.get("compensated", undos[-1].at):
         yield "repeated", f"the compensation of {label} ran again after it was recorded"
     if not step.repeatable and len(effects) > 1:
         yield "repeated", f"{label} is not idempotent, and was called again"
@@ -98,10 +99,12 @@ def _in_the_end(instance: Instance, evidence: Evidence, run: LocalRun, path: Pat
     if instance.needs_undo and not instance.undone_at:
         yield "uncompensated", f"{label} may have had an effect, and was not compensated"
     answered = next((r.at for r in instance.replies if r.success and r.delivery != "duplicate"), 0)
-    # What an attempt gave up is not undone again if a pivot may have been passed since.
-    is_owed = instance.step.node.compensation and not (instance.step.caught and evidence.subject.has_pivot)
-    if answered and is_owed and not any(call.succeeded and call.at > answered for call in instance.undos):
+    node = instance.step.node
+    if answered and node.compensation and not any(call.succeeded and call.at > answered for call in instance.undos):
         yield "uncompensated", f"{label} was not compensated after its reply said that it had succeeded"
+    is_harmless = node.phase == "before" or node.step.read_only or node.step.no_undo
+    if instance.succeeded_late and not is_harmless and not instance.undone_by_hand:
+        yield "uncompensated", f"{label} succeeded late on a path that the run gave up, and no dead letter said so"
 
 
 def _probes(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
@@ -115,10 +118,12 @@ def _probes(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
 
 
 def _pivot(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
+    # A step on a path that the run gave up is compensated for its late success, whenever that comes.
+    undos = [call for each in evidence.instances.values() if not each.succeeded_late for call in each.undos]
     for instance in evidence.instances.values():
         if instance.step.node.phase != "before" and instance.has_effect:
             name, since = instance.step.node.name, instance.effects[0].at
-            if run.status == "compensated" or any(c.at > since and c.attempt.role != "action" for c in evidence.calls):
+            if run.status == "compensated" or any(call.at > since for call in undos):
                 yield Finding("wrongly-compensated", name, f"the run went back, though {name} may have committed")
             return
 
@@ -165,13 +170,16 @@ def _outbox(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
 
 def judge_lock(evidence: Evidence, run: LocalRun, rival: LocalRun) -> Iterator[Finding]:
     steps = evidence.subject.steps
-    # An exactly-once step's call is harmless unless it commits, and a late reply is undone whenever it comes.
-    late = {i.label for i in evidence.instances.values() if any(reply.delivery == "late" for reply in i.replies)}
+    # An exactly-once step's call is harmless unless it commits.
     ours, theirs = (
-        [c.at for c in calls if (c.recorded or not steps[c.attempt.step].exactly_once) and c.attempt.label not in late]
+        [c.at for c in calls if c.recorded or not steps[c.attempt.step].exactly_once]
         for calls in (evidence.calls, evidence.rival_calls)
     )
-    if ours and theirs and ours[0] < theirs[-1] and theirs[0] < ours[-1]:
+    # A late reply reopens a run, which then takes the lock a second time.
+    late = any(instance.succeeded_late for instance in evidence.instances.values())
+    ended = min(evidence.endings.values())
+    turns = [[at for at in ours if at < ended], *([at] for at in ours if at > ended)]
+    if theirs and any(turn and turn[0] < theirs[-1] and theirs[0] < turn[-1] for turn in turns):
         yield Finding("lock", "", "the calls of two runs with one lock were interleaved")
     if not rival.settled:
         yield Finding("unfinished", "", f"the run that waited for the lock is still {rival.status}")

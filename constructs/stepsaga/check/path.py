@@ -63,6 +63,7 @@ class Path:
     def backward(self, node: Node | SequenceNode, index: Index = (), seen: set[Instance] | None = None) -> Span:
         match node:
             case SequenceNode():
+                self._hold_back(node, index)
                 return self._in_turn((self.backward(inner, index, seen) for inner in node.undo_order), "out-of-order")
             case plan.StepNode():
                 instance = self._evidence.instances.get((node.name, index))
@@ -76,6 +77,24 @@ class Path:
                 body = Span(last=self.backward(node.body, index, seen).last)
                 return _together([body, *(self.backward(path, index, seen) for path in node.paths)])
         return _together(self.backward(inner, index, seen) for inner in plan.children(node))
+
+    def _hold_back(self, sequence: SequenceNode, index: Index) -> None:
+        """`compensate_after` holds even where the chain goes on past a compensation that gives up."""
+
+        def inside(nodes: Iterable[Node]) -> list[Instance]:
+            names = {step.name for node in nodes for step in plan.steps_in(node)}
+            known = self._evidence.instances.items()
+            return [each for (name, item), each in known if name in names and item[: len(index)] == index]
+
+        for node, others in sequence.compensate_after.items():
+            awaited = [each for each in inside(others) if each.needs_undo]
+            for waiting in inside([node]):
+                if not self._may_be_passed.isdisjoint(awaited):
+                    self._may_be_passed |= {waiting}
+                for other in awaited if waiting.undos and waiting.step.caught == [] else ():
+                    if waiting.undos[0].at < (other.undone_at or math.inf):
+                        message = f"the compensation of {waiting.label} ran before {other.label} was compensated"
+                        self.findings.append(Finding("out-of-order", waiting.step.node.name, message))
 
     def _undoing(self, instance: Instance) -> Span:
         label, name, span = instance.label, instance.step.node.name, Span()

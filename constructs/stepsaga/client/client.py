@@ -17,15 +17,18 @@ from stepsaga.journal import backward, opening, replies
 from stepsaga.journal.admission import admit, is_duplicate
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.recovery import recover
+from stepsaga.journal.recovery import own_version, recover
 from stepsaga.language.retry import Duration, seconds
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.records import HEADER, Header, Mark, Record, positions, run_id
 from stepsaga.protocol.store import Unavailable
+from stepsaga.protocol.wire import Deployment, Outline
+from stepsaga.serialization import types
 from stepsaga.serialization.shapes import conform, encode
 
 if TYPE_CHECKING:
+    from stepsaga.client.moves import Move
     from stepsaga.language.saga import Saga
 
 # An Express execution cannot be asked about, and is certainly over after five minutes.
@@ -68,7 +71,7 @@ class SagaClient:
         return Journal(self.backend, self.backend.deployment.at.saga, run_id(str(key)))
 
     def _run(self, journal: Journal) -> Run:
-        return Run(journal, self.backend.deployment.outline, self.saga)
+        return Run(journal, self.backend.deployment.outline, self.saga, self.backend)
 
     def start(self, input: Any, *, key: str | None = None, wait: bool = False) -> Run:
         """Begin a run, or return the one that has this business key. `key` is for a saga that names none.
@@ -152,25 +155,65 @@ class SagaClient:
         """Undo a run. Refused once its pivot is claimed. A run that is already going back is left alone."""
         journal = self._journal(key)
         while not journal.header.going_back:
-            header = backward.turned_back(journal, Failure(error=signals.CANCELLED, cause=signals.clipped(reason)))
-            if header is None:
+            move = backward.turned_back(journal, Failure(error=signals.CANCELLED, cause=signals.clipped(reason)))
+            if move is None:
                 why = "is completed" if journal.header.closed else "has reached its pivot and only goes forward"
                 raise Refused(f"run {journal.run!r} cannot be cancelled: it {why}")
-            recover(self.backend, journal, header)
+            recover(self.backend, journal, *move)
         return self._run(journal)
 
     def resume(self, key: object, code: Literal["pinned", "latest", "previous"] = "pinned") -> Run:
-        """Give a stuck run new attempts, on its own version or the latest. One that is under way is left alone."""
-        if code not in ("pinned", "latest"):
-            raise SagaError(f"code={code!r} must be 'pinned' or 'latest'")
+        """Give a stuck run new attempts. A run that is under way is left alone.
+
+        Args:
+            key: The run's business key.
+            code: `pinned` stays on the run's own version. `latest` moves the run to the latest deploy, and `previous`
+                takes its last move back.
+
+        Raises:
+            Refused: The run is finished, or it does not fit the other version. The error lists the differences.
+        """
+        if code not in ("pinned", "latest", "previous"):
+            raise SagaError(f"code={code!r} must be 'pinned', 'latest' or 'previous'")
         journal = self._journal(key)
         if journal.header.finished:
             raise Refused(f"run {journal.run!r} is {journal.header.status}, so there is nothing to resume")
-        while (header := journal.header).stuck:
-            if code == "latest":
-                header = header.but(definition=None, repinned=header.repinned or header.definition is not None)
+        while stuck := journal.header.stuck:
+            if stuck.failure.error == signals.LATE_SUCCESS:
+                resolution.refuse_if_owed_by_hand(journal)
+            header = journal.header if code == "pinned" else self._moved(journal, code)
             recover(self.backend, journal, header.unstuck(stalls=0, progress=None))
         return self._run(journal)
+
+    def _moved(self, journal: Journal, code: str) -> Header:
+        header = journal.header
+        if code == "previous" and not header.moved_from:
+            raise Refused(f"run {journal.run!r} has not been moved, so it has no previous version")
+        target = self.backend.version(header.moved_from[-1] if code == "previous" else None)
+        if target is None:
+            raise Refused(f"the previous version of run {journal.run!r} has been deleted; deploy its code again")
+        if target.at.definition == header.definition:
+            return header
+        move = self._move(journal, target)
+        if obstacles := move.obstacles():
+            raise Refused(*(f"run {journal.run!r} cannot move to the {code} version: {each}" for each in obstacles))
+        return move.header(is_taken_back=code == "previous")
+
+    def _move(self, journal: Journal, target: Deployment) -> Move:
+        from stepsaga.client.moves import Move  # Few clients ever move a run, and all of them start cold.
+
+        return Move(journal, own_version(self.backend, journal.header), target)
+
+    def obstacles_to_move(self, key: object, deployment: Deployment | None = None) -> Sequence[str]:
+        """List the differences for which `resume(code="latest")` would be refused. Nothing is changed.
+
+        Args:
+            key: The run's business key.
+            deployment: The version to compare the run with, in place of the latest.
+        """
+        return self._move(
+            self._journal(key), deployment or self.backend.version(None) or self.backend.deployment
+        ).obstacles()
 
     def resolve(
         self,
@@ -187,35 +230,34 @@ class SagaClient:
             raise SagaError(f"{verdict!r} must be 'done', 'not_done' or 'compensated'")
         if not note.strip():
             raise SagaError("a note is required: say what you checked or did, for whoever reads this run later")
-        text = None if result is _NO_RESULT else self._result(step, result)
         journal, place = self._journal(key), "".join(f"{i}#" for i in index)
-        steps = {known.name: known for known in self.backend.deployment.outline.steps()}
         while True:
-            known, record = steps.get(step), journal.record(step, place)
-            if record is None:
-                if known is None:
-                    raise SagaError(f"the saga has no step {step!r}; it has {', '.join(steps)}")
-                if len(index) != known.depth:
-                    raise SagaError(f"{step} is inside {known.depth} for_each, so it needs that many item numbers")
-                if known.phase != "after":
-                    raise Refused(f"{step} was never claimed, so it had no effect; resume the run")
-                record = Record(step=step, index=place, status="released")
+            version = own_version(self.backend, journal.header)
+            known, record = resolution.find(journal, version.outline if version else None, step, place)
+            text = None if result is _NO_RESULT else self._result(journal, step, known, result)
             if resolution.resolve(journal, known, record, verdict, note, text):
                 return self._run(journal)
 
-    def _result(self, step: str, result: Any) -> str:
-        kinds = self.saga.plan.returns if self.saga else {}
+    def _model(self, journal: Journal, step: str, schema: str | None) -> Any:
+        """Return the client's own type for a step's result, if the run's version has the same one. Else None."""
+        model = self.saga.plan.returns.get(step) if self.saga else None
+        if schema is None:
+            return model if journal.header.definition == self.backend.deployment.at.definition else None
+        return model if model is not None and types.schema_of(model) == schema else None
+
+    def _result(self, journal: Journal, step: str, known: Outline | None, result: Any) -> str:
+        schema = known.json_schema if known else None
         try:
-            return conform(encode(result, "the result"), kinds.get(step, Any))
+            return conform(encode(result, "the result"), self._model(journal, step, schema), schema or "{}")
         except ValueError as error:
             raise InvalidInput(f"the result does not fit what {step} returns: {error}") from None
 
     def reply(self, token: str, value: Any = None) -> replies.Delivery:
         """Give a callback step its result. Returns `accepted`, `duplicate` or `late`."""
         journal, record = self._waiting(token)
-        kinds = self.saga.plan.returns if self.saga else {}
+        model = self._model(journal, record.step, record.reply_schema)
         try:
-            text = conform(encode(value, "the reply"), kinds.get(record.step), record.reply_schema or "{}")
+            text = conform(encode(value, "the reply"), model, record.reply_schema or "{}")
         except ValueError as error:
             raise InvalidInput(f"the reply does not fit what {record.step} expects: {error}") from None
         return self._deliver(journal, record, Mark(value=journal.stow(text)))
@@ -234,7 +276,7 @@ class SagaClient:
     def _waiting(self, token: str) -> tuple[Journal, Record]:
         run, step, index, secret = replies.parse_token(token)
         journal = self._journal(run)
-        record = journal.record(step, index)
+        record = journal.record(journal.current_name(step), index)
         if not record or not record.secret or not hmac.compare_digest(record.secret.encode(), secret.encode()):
             raise UnknownRun("no step has issued that reply token")
         return journal, record

@@ -2,13 +2,44 @@
 
 from typing import Literal
 
-from stepsaga.errors import Refused
+from stepsaga.errors import Refused, SagaError
+from stepsaga.journal import replies
 from stepsaga.journal.journal import Journal
-from stepsaga.protocol.records import Record, Remark
+from stepsaga.protocol.records import Mark, Record, Remark, mark_name, outer, positions
 from stepsaga.protocol.signals import clipped
 from stepsaga.protocol.wire import Outline
 
 Verdict = Literal["done", "not_done", "compensated"]
+
+
+def find(journal: Journal, outline: Outline | None, name: str, index: str) -> tuple[Outline | None, Record]:
+    """Return a step as the run's own version has it, and its record. `outline` is None if that version is deleted."""
+    steps = {step.name: step for step in outline.steps()} if outline else {}
+    step, record = steps.get(name), journal.record(name, index)
+    if record and not record.is_placeholder:
+        return step, record
+    if outline is None or step is None:
+        known = steps or dict.fromkeys(record.step for record in journal.records())
+        raise SagaError(f"the run's version of the saga has no step {name!r}; it has {', '.join(known)}")
+    if len(positions(index)) != step.depth:
+        raise SagaError(f"{name} is inside {step.depth} for_each, so it needs that many item numbers")
+    if step.phase != "after":
+        raise Refused(f"{name} was never claimed, so it had no effect; resume the run")
+    loops = [node for node in outline.walk() if node.kind == "for_each" and step in node.steps()]
+    for depth, (loop, item) in enumerate(zip(loops, positions(index), strict=True)):
+        (count,) = journal.read(Mark, mark_name(loop.name, outer(index, depth)))
+        if item < 0 or (count and item >= int(count.value or 0)):
+            raise SagaError(f"{loop.name} has no item {item}; items are numbered from 0")
+    return step, record or Record(step=name, index=index, status="released")
+
+
+def refuse_if_owed_by_hand(journal: Journal) -> None:
+    """Refuse to resume a run while a late success that no compensation can undo is unresolved."""
+    for record in journal.records():
+        if record.owed and not record.rank:
+            raise Refused(
+                f"{record.step} succeeded late and has no compensation; undo it, and resolve it as compensated"
+            )
 
 
 def resolve(
@@ -26,6 +57,11 @@ def resolve(
     if not back and record.status in ("done", "rejected"):
         raise Refused(f"{record.step} is recorded as {record.status}, and the run may have relied on that")
 
+    # Closing the reply's slot makes any success from now on a late one, which reopens the step.
+    if verdict == "not_done" and record.secret and (record.late or replies.take(journal, record).value is not None):
+        advice = "undo it, and resolve it as compensated" if back else "resume the run, or resolve it as done"
+        raise Refused(f"a reply has said that {record.step} succeeded; {advice}")
+
     if verdict == "compensated":
         if not back:
             raise Refused(f"the run is going forward, so {record.step} is done or not_done")
@@ -42,5 +78,5 @@ def resolve(
 
     remark = Remark(at=now, kind="resolved", text=clipped(f"{verdict}: {note}"))
     changed = changed.remarked(remark, failure=None, lease=0)
-    # Rewriting the header keeps a cancel from acting on what it read of the pivot before this.
+    # Rewriting the header makes a cancel or a move that has already read the records read them again.
     return journal.try_write({record.name: changed}, header=header)

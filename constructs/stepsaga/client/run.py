@@ -8,11 +8,12 @@ from typing import Any
 from pydantic_core import from_json, to_jsonable_python
 
 from stepsaga.journal.dead_letters import Owed, moment, owed_by
+from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
+from stepsaga.journal.recovery import own_version
 from stepsaga.journal.values import Values
 from stepsaga.language.saga import Saga
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.keys import idempotency_key
 from stepsaga.protocol.records import Record, positions
 from stepsaga.protocol.wire import Outline
 from stepsaga.serialization import types
@@ -50,11 +51,12 @@ class Run:
     Values are the saga's own types if the client was given the saga, and plain JSON values otherwise.
     """
 
-    def __init__(self, journal: Journal, outline: Outline, saga: Saga | None) -> None:
+    def __init__(self, journal: Journal, outline: Outline, saga: Saga | None, backend: Backend | None = None) -> None:
         header = self._header = journal.header
         self._journal = journal
         self._plan = saga.plan if saga else None
-        self.outline = outline
+        self._latest = outline
+        self._backend = backend
         self.saga = journal.saga
         self.key = header.run
         self.status = "running" if header.state == "committing" else header.state
@@ -84,9 +86,15 @@ class Run:
         return moment(self._header.ended_at) if self._header.ended_at else None
 
     @cached_property
+    def outline(self) -> Outline:
+        """The structure of the version that the run is pinned to, or of the latest if that has been deleted."""
+        version = own_version(self._backend, self._header) if self._backend else None
+        return version.outline if version else self._latest
+
+    @cached_property
     def _records(self) -> list[Record]:
         order = {step.name: position for position, step in enumerate(self.outline.steps())}
-        records = [record for record in self._journal.records() if record.status != "fenced"]
+        records = [record for record in self._journal.records() if not record.is_placeholder]
         return sorted(records, key=lambda r: (order.get(r.step, len(order)), positions(r.index)))
 
     def _typed(self, annotation: Any, text: str) -> Any:
@@ -120,7 +128,7 @@ class Run:
                 compensated_at=moment(r.undone_at) if r.undone_at else None,
                 failure=r.failure,
                 notes=[Note(moment(remark["at"]), remark["kind"], remark["text"]) for remark in r.remarks],
-                idempotency_key=idempotency_key(self.saga, self.key, r.step, r.index),
+                idempotency_key=self._journal.idempotency_key(r),
             )
             for r in self._records
         ]

@@ -1,5 +1,6 @@
 """Compiler: what the forward path and the compensation chain share: names, calls and the manifest."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from stepsaga.compiler import states
 from stepsaga.compiler.manifest import CONTROL, ExternalTarget, Function, Site
 from stepsaga.compiler.states import State
 from stepsaga.errors import Problem
-from stepsaga.language.plan import Plan, Predicate, StepNode, steps_in
+from stepsaga.language.plan import LoopNode, Plan, Predicate, SequenceNode, StepNode, children, steps_in
 from stepsaga.language.resolve_step import LONGEST_INVOCATION
 from stepsaga.language.retry import Retry
 from stepsaga.language.steps import ParticipantStep
@@ -60,8 +61,8 @@ class Builder:
         self.problems: list[Problem] = []
         self.tasks: dict[tuple[str, bool], Task] = {}
         """By step name, and whether it is the compensation."""
-        self.has_pivot = any(step.phase != "before" for step in steps_in(plan.body))
         self.attempt_starts: set[str] = set()
+        self.compensate_after = _compensate_after(plan.body)
         self.ranks: dict[StepNode, int] = {}
         # A function's timeout can be raised after compiling, so wait as long as any could run.
         self.longest_lease = LONGEST_INVOCATION
@@ -109,7 +110,7 @@ class Builder:
         fields["function"] = fields.pop("known_as", None)
         call = wire.Call(format=FORMAT, op=op, at=self.at, **fields)
         named = [error for catcher in catchers for error in catcher["ErrorEquals"] if error.startswith("Saga.")]
-        payload = {"call": self.data(call), "state": states.INPUT}
+        payload = {"call": self.data(call), "state": states.INPUT, "redrives": f"{{% {states.REDRIVES} %}}"}
         unretried = list(dict.fromkeys([*named, *final, *_FINAL]))
         return {
             "Type": "Task",
@@ -134,6 +135,18 @@ class Builder:
 
     def function_in(self, state: State) -> Function:
         return self.functions[state["Arguments"]["FunctionName"][2:-1]]
+
+
+def _compensate_after(sequence: SequenceNode, depth: int = 0) -> defaultdict[StepNode, dict[str, int]]:
+    """For each step, the steps whose compensations it waits for, with the loop depth that the two share."""
+    found: defaultdict[StepNode, dict[str, int]] = defaultdict(dict)
+    for node in sequence.nodes:
+        for child in children(node):
+            found |= _compensate_after(child, depth + isinstance(node, LoopNode))
+        awaited = [step for other in sequence.compensate_after.get(node, ()) for step in steps_in(other)]
+        for step in steps_in(node) if awaited else ():
+            found[step] |= {other.name: depth for other in awaited if other.compensation}
+    return found
 
 
 def call_in(state: State) -> State:

@@ -74,7 +74,9 @@ class Chain:
         builder, call = self.builder, node.compensation
         assert call is not None
         rank, label = builder.ranks[node], self._label("Undo", node.name)
-        rules = wire.StepRules(name=node.name, attempts=call.retry.attempts)
+        rules = wire.StepRules(
+            name=node.name, attempts=call.retry.attempts, after={} if self._holds else builder.compensate_after[node]
+        )
         local, final = self.attempt is not None, states.names(signals.Halted)
         if not isinstance(node.step, ParticipantStep):
             recorder = then

@@ -17,7 +17,8 @@ from stepsaga.protocol import signals, wire
 
 # With nothing known about a function, it may run for as long as Lambda ordinarily allows.
 _UNKNOWN_TIMEOUT = 900
-_REDRIVES = "$sum([0, $states.context.Execution.RedriveCount])"
+_NOT_REDRIVEN = f"{states.REDRIVES} = $states.input.claim.redrives"
+_IN_TIME = "$toMillis($states.context.State.EnteredTime) <= $states.input.claim.send_by"
 _KEPT_FIELDS = ("Comment", "Resource", "Arguments", "Credentials", "HeartbeatSeconds")
 
 
@@ -120,24 +121,27 @@ def bracket(
     claiming = wire.ExternalCall(step=rules, undo=undo, lease=task.lease, payload=payload, refs=task.refs)
     for claim in (begin, again):
         block[claim] = builder.invoke("begin", name, [done, *catchers()], external=claiming, **entry)
-        block[claim]["Arguments"]["Payload"]["redrives"] = f"{{% {_REDRIVES} %}}"
 
     kept = {key: f"{{% $states.input.{key} %}}" for key in ("carry", "index")}
     claimed = {key: f"{{% $states.input.claim.{key} %}}" for key in ("step", "v")}
     ended: State = {**kept, "claim": claimed}
-    raised = {**ended, "raised": f"{{% {states.caught(node.name, 0)} %}}"}
+    raised = {
+        **ended,
+        "raised": f"{{% {states.caught(node.name, 0)} %}}",
+        "too_late": f"{{% {_NOT_REDRIVEN} and $not({_IN_TIME}) %}}",
+    }
     block[name] = {
         "Type": "Task",
         **task.state,
-        # A redrive would come straight here, past the claim, and the run may have been compensated since.
-        "TimeoutSeconds": f'{{% {_REDRIVES} = $states.input.claim.redrives ? {task.timeout} : $error("redriven") %}}',
+        # After a redrive or a long delay the claim no longer holds, and the run may have been compensated.
+        "TimeoutSeconds": f'{{% {_NOT_REDRIVEN} and {_IN_TIME} ? {task.timeout} : $error("stale claim") %}}',
         "Output": {**ended, "result": task.result},
         "Catch": [states.catch([error], review, raised) for error in (states.TOO_LARGE, states.EVERYTHING)],
         "Next": recorder,
     }
     retry = call.retry
     backoff = wire.Backoff(
-        interval=seconds(retry.interval), rate=retry.backoff, cap=states.delay_cap(retry), jitter=retry.jitter
+        interval=seconds(retry.interval), rate=retry.backoff, cap=retry.longest_delay, jitter=retry.jitter
     )
     reviewing = judging(None).model_copy(update={"backoff": backoff})
     block[review] = builder.invoke(

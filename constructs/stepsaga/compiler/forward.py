@@ -12,9 +12,10 @@ from stepsaga.compiler.manifest import CONTROL, Site
 from stepsaga.compiler.states import COMPLETED, EVERYTHING, TOO_LARGE, Block, State
 from stepsaga.language import plan
 from stepsaga.language.plan import Node, SequenceNode, StepNode
+from stepsaga.language.retry import seconds
 from stepsaga.language.steps import ParticipantStep
 from stepsaga.protocol import signals, wire
-from stepsaga.protocol.records import mark_name, record_name
+from stepsaga.protocol.records import finished_mark, mark_name, record_name
 from stepsaga.serialization import types
 
 Target = str | wire.Ending
@@ -81,18 +82,24 @@ class Forward:
             case plan.NestedNode():
                 return self._nested(node, then)
             case plan.WaitNode():
-                name = self.builder.names.new(_title(node.name))
-                self.block[name] = states.pause(self.land(then, node))
-                return self.control(
-                    f"Time {node.name}", "sleep", node, name, name=node.name, source=node.until, is_time=node.is_time
-                )
+                return self._wait(node, then)
             case plan.EndNode():
                 return self.end or self.ending or wire.Ending(outcome=node.outcome, output=node.output)
+
+    def _wait(self, node: plan.WaitNode, then: Target) -> str:
+        name = self.builder.names.new(_title(node.name))
+        self.block[name] = states.pause(self.land(then, node))
+        fields: dict[str, Any] = {"name": node.name, "source": node.until, "is_time": node.is_time}
+        timing = self.control(f"Time {node.name}", "sleep", node, name, **fields)
+        if "literal" not in node.until:
+            yearly = {"IntervalSeconds": signals.LONGEST_WAIT, "BackoffRate": 1, "MaxAttempts": 10_000}
+            self.block[timing]["Retry"].insert(1, {"ErrorEquals": states.names(signals.Waiting), **yearly})
+        return timing
 
     def _step(self, node: StepNode, then: Target, following: StepNode | None) -> str:
         builder, call = self.builder, node.action
         # One fence is enough to stop a line of steps; items and attempts have claims that look at more.
-        has_door = following and following.phase == "before" and not self.depth and not self.guards
+        has_door = following and following.phase != "pivot" and not self.depth and not self.guards
         rules = wire.StepRules(
             name=node.name,
             attempts=call.retry.attempts,
@@ -100,6 +107,7 @@ class Forward:
             phase=node.phase,
             guards=dict(self.guards),
             door=following.name if following and has_door else None,
+            key_lifetime=None if node.probe is not None or node.step.read_only else seconds(node.step.key_lifetime),
         )
         ends, target = (None, then) if isinstance(then, str) else (then, COMPLETED)
 
@@ -139,7 +147,7 @@ class Forward:
             settling = {
                 "reply_within": node.reply_within,
                 "reply_schema": types.schema_of(node.returns),
-                "redo": not builder.has_pivot,
+                "irreversible": node.phase != "before" and not (node.step.read_only or node.step.no_undo),
             }
         self.block[name] = builder.invoke(
             "act",
@@ -153,8 +161,7 @@ class Forward:
             **settling,
         )
         if node.step.options.get("exactly_once"):
-            repeats = "{% $sum([$states.context.State.RetryCount, $states.context.Execution.RedriveCount]) %}"
-            self.block[name]["Arguments"]["Payload"]["repeats"] = repeats
+            self.block[name]["Arguments"]["Payload"]["retries"] = "{% $states.context.State.RetryCount %}"
         return name
 
     def _await_reply(self, node: StepNode, collecting: State, rules: wire.StepRules) -> str:
@@ -182,7 +189,7 @@ class Forward:
         inner = replace(self, block=block, on_failure=lambda *_: failed, halt=failed, depth=depth, loops=loops)
         then = done
         if finish:
-            note = wire.Binding(name=f"{finish.name} finished", source={"literal": "true"})
+            note = wire.Binding(name=finished_mark(finish.name), source={"literal": "true"})
             then = inner.control(f"Note {label}", "pass", finish, done, binds=[note])
         return states.assemble_branch(block, str(inner.sequence(sequence, then)), done)
 
@@ -210,7 +217,7 @@ class Forward:
             most=MOST_DISTRIBUTED_ITEMS if node.distributed else None,
             events=_events(node.body) + (2 if isinstance(last, StepNode) else 7),
             among=max(self.loops, 1),
-            last=record_name(last.name, "") if isinstance(last, StepNode) else mark_name(f"{node.name} finished", ""),
+            last=record_name(last.name, "") if isinstance(last, StepNode) else mark_name(finished_mark(node.name), ""),
             s3_items=self.builder.shape(node.item_type, self.builder.functions[CONTROL]) if node.in_s3 else None,
         )
         return self.control(f"Plan {node.name}", "plan", node, mapped, name=node.name, source=node.items, loop=loop)

@@ -53,6 +53,7 @@ def compile_saga(
         definition="${Definition}",
         private=payloads == "journal",
         outbox=outbox,
+        has_lock=saga.plan.lock is not None,
     )
     builder = Builder(saga.plan, at, bindings or {}, render)
     _resolve_externals(builder)
@@ -74,6 +75,7 @@ def compile_saga(
     )
     _open_in(block[start], opening)
     deployment = wire.Deployment(
+        version=wire.DEFINITION_VERSION,
         at=at,
         queue="${Queue}",
         express="${Express}",
@@ -81,6 +83,8 @@ def compile_saga(
         opening=opening,
         outline=outline(body, builder.ranks),
     )
+    for node in deployment.outline.walk():
+        node.earlier_names = saga.plan.earlier_names.get(node.name, []) if node.kind != "end" else []
     _endings(builder, block, deployment)
     for state in _may_open(block, start, set()):
         builder.reference(saga.input, builder.function_in(state))

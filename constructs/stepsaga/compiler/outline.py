@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from stepsaga.language import plan
 from stepsaga.language.steps import ParticipantStep
 from stepsaga.protocol.wire import Outline
+from stepsaga.serialization import types
 
 
 def outline(
@@ -34,17 +35,30 @@ def _node(node: plan.Node, ranks: Mapping[plan.StepNode, int], depth: int) -> Ou
                 depth=depth,
                 returns=node.returns is not type(None),
                 callback=node.reply_within is not None,
+                exactly_once=isinstance(step, ParticipantStep) and step.options.get("exactly_once", False),
+                json_schema=None if node.returns is type(None) else types.schema_of(node.returns),
             )
         case plan.ParallelNode():
             return Outline(kind="parallel", name=node.name, children=inside())
         case plan.LoopNode():
-            return Outline(kind="for_each", name=node.name, label=node.text, children=inside(depth=depth + 1))
+            return Outline(
+                kind="for_each",
+                name=node.name,
+                label=node.text,
+                json_schema=types.schema_of(node.item_type),
+                children=inside(depth=depth + 1),
+            )
         case plan.WhenNode():
             return Outline(kind="when", name=node.name, label=node.condition.text, children=inside("then", "otherwise"))
         case plan.AttemptNode():
             return Outline(kind="attempt", name=node.name, children=inside("", *map(", ".join, node.errors)))
         case plan.NestedNode():
-            return Outline(kind="saga", name=node.name, children=inside())
+            return Outline(
+                kind="saga",
+                name=node.name,
+                json_schema=types.schema_of(node.input_type) if node.input else None,
+                children=inside(),
+            )
         case plan.WaitNode():
             return Outline(kind="wait", name=node.name, label=node.text)
         case plan.EndNode():

@@ -16,6 +16,8 @@ Block = dict[str, State]
 
 INVOKE = "arn:aws:states:::lambda:invoke"
 INPUT = "{% $states.input %}"
+# Adding 0 gives a number even if the context has no count, as on Express.
+REDRIVES = "$sum([0, $states.context.Execution.RedriveCount])"
 EVERYTHING = "States.ALL"
 # The guide says that States.ALL does not catch this, and recordings show that it does. Naming it suits both.
 TOO_LARGE = "States.DataLimitExceeded"
@@ -33,7 +35,6 @@ _PASSING = [
     "Lambda.AWSLambdaException",
     "Lambda.SdkClientException",
 ]
-_LONGEST_DELAY = 31_622_400
 _LONGEST_NAME = 80
 _QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
 
@@ -64,9 +65,8 @@ def retriers(retry: Retry, final: Sequence[str], *, lease: int, patient: bool) -
         "MaxAttempts": retry.attempts - 1,
         "IntervalSeconds": seconds(retry.interval),
         "BackoffRate": retry.backoff,
+        "MaxDelaySeconds": retry.longest_delay,
     }
-    if retry.max_delay is not None:
-        last["MaxDelaySeconds"] = seconds(retry.max_delay)
     if retry.jitter:
         last["JitterStrategy"] = "FULL"
     return [
@@ -87,10 +87,6 @@ def waiting(error: type[Exception], span: int, times: int = 1, polls: int = 30) 
     cap = max(-(-span // polls), 2)
     attempts = cap.bit_length() + (polls + 2) * times
     return {"ErrorEquals": names(error), "IntervalSeconds": 2, "MaxAttempts": attempts, "MaxDelaySeconds": cap}
-
-
-def delay_cap(retry: Retry) -> int:
-    return _LONGEST_DELAY if retry.max_delay is None else seconds(retry.max_delay)
 
 
 def caught(step: str | None, depth: int) -> str:

@@ -1,40 +1,54 @@
 """Journal rules: deciding to go back, claiming compensations, and closing as compensated."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.leases import refuse_if_leased, refuse_if_spent, tries_so_far
+from stepsaga.journal.leases import (
+    refuse_if_leased,
+    refuse_if_spent,
+    refuse_if_stuck,
+    refuse_without_lock,
+    tries_so_far,
+)
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Header, Record, positions
+from stepsaga.protocol.records import Header, Record, StepStatus, outer, positions
 from stepsaga.protocol.wire import StepRules
 
 # Not validated, which would build the model's schema in every cold start.
 DEADLINE_EXCEEDED = Failure.model_construct(error=signals.DEADLINE_EXCEEDED, cause="the run outlasted its deadline")
 
 
-def turned_back(journal: Journal, failure: Failure) -> Header | None:
-    """The header as it would be on going back, or None if that is not possible."""
+class Move(NamedTuple):
+    """A header to store, and the records that must not have changed since it was worked out."""
+
+    header: Header
+    unchanged: Sequence[Record] = ()
+
+
+def turned_back(journal: Journal, failure: Failure) -> Move | None:
+    """Return the change that turns the run back, or None if that is not possible."""
     header = journal.header
+    going_back = header.unstuck(status="compensating", failure=failure)
     if header.status == "committing" and header.pivot:
-        # Every claim of the pivot rewrites the header, so storing the header proves that this still holds.
         (pivot,) = journal.read(Record, header.pivot)
-        possible = pivot is not None and pivot.status in ("rejected", "released")
-    else:
-        possible = header.status == "running"
-    return header.unstuck(status="compensating", failure=failure) if possible else None
+        return Move(going_back, [pivot]) if pivot and pivot.status in ("rejected", "released") else None
+    return Move(going_back) if header.status == "running" else None
 
 
 def turn_back_if_running(journal: Journal, failure: Failure) -> None:
     while journal.header.status == "running":
-        journal.move(journal.header.unstuck(status="compensating", failure=failure))
+        refuse_if_stuck(journal)
+        journal.move(journal.header.but(status="compensating", failure=failure))
 
 
 def turn_back(journal: Journal, failure: Failure) -> bool:
     """Decide to go back. False if the pivot may have committed, or the run is completed."""
     while not journal.header.going_back:
-        if header := turned_back(journal, failure):
-            journal.move(header)
+        refuse_if_stuck(journal)
+        if move := turned_back(journal, failure):
+            journal.move(*move)
         elif journal.header.v == journal.refresh().v:
             return False
     journal.save()
@@ -42,11 +56,16 @@ def turn_back(journal: Journal, failure: Failure) -> bool:
 
 
 def fence(journal: Journal) -> list[Record]:
-    """Shut the doors of a run that is going back, after which nothing can be claimed. Returns its records."""
+    """Block the next steps that have not started, which could be claimed without a look at the header.
+
+    Returns the run's records, which then hold every claim. A run that is going back blocks them for good. For a stuck
+    run the block only makes the claim check the header, so that the step can run after a resume.
+    """
+    status: StepStatus = "fenced" if journal.header.going_back else "released"
     while True:
         records = journal.records()
         present = {record.step for record in records}
-        doors = [Record(step=r.door, status="fenced") for r in records if r.door and r.door not in present]
+        doors = [Record(step=r.door, status=status) for r in records if r.door and r.door not in present]
         if all(journal.try_write({door.name: door}) for door in doors):
             return records
 
@@ -65,10 +84,13 @@ def is_owed(header: Header, record: Record) -> bool:
 def claim_undo(journal: Journal, step: StepRules, index: str, lease: int) -> Record | None:
     """Claim a compensation, or return None if the step is to be passed over."""
     while True:
+        refuse_if_stuck(journal)
+        refuse_without_lock(journal)
         record = journal.record(step.name, index)
         if record is None or not is_owed(journal.header, record):
             return None
         refuse_if_leased(journal, record)
+        refuse_out_of_turn(journal, step, index)
         if step.job and record.status == "started":
             cause = "its job was never seen to end; stop the job, then resolve the step and resume the run"
             failure = Failure(step=step.name, index=positions(index), error="JobUnconfirmed", cause=cause)
@@ -81,8 +103,15 @@ def claim_undo(journal: Journal, step: StepRules, index: str, lease: int) -> Rec
             record = record.but(status="undoing", tries=0, refusals=0, spent=False, failure=None)
         budget = tries_so_far(journal, record, more=1)
         claim = record.but(lease=journal.now() + lease, undos=record.undos + 1, **budget)
-        if journal.try_write({claim.name: claim}):
+        if journal.try_write({claim.name: claim}, guarded=True):
             return claim
+
+
+def refuse_out_of_turn(journal: Journal, step: StepRules, index: str) -> None:
+    """Keep to `compensate_after` in a chain that goes on past a compensation that has given up."""
+    for name, depth in step.after.items():
+        if any(is_owed(journal.header, record) for record in journal.records([name], outer(index, depth))):
+            raise signals.Halted(f"{step.name} must wait until {name} is compensated")
 
 
 def compensated(journal: Journal, claim: Record) -> Record:
@@ -92,6 +121,7 @@ def compensated(journal: Journal, claim: Record) -> Record:
 def close(journal: Journal) -> list[Record]:
     """Close a run that is going back, unless a consistent read shows records still owed. Returns those."""
     while True:
+        refuse_if_stuck(journal)
         header = journal.header
         records = fence(journal) if header.going_back else journal.records()
         if owed := [record for record in records if is_owed(header, record)]:
@@ -100,5 +130,7 @@ def close(journal: Journal) -> list[Record]:
         if header.finished:
             return []
         status = "compensated" if header.going_back else header.status
-        if journal.move(header.unstuck(status=status, owing=False, ended_at=header.ended_at or journal.now())):
+        if journal.move(
+            header.but(status=status, owing=False, needs_lock=False, ended_at=header.ended_at or journal.now())
+        ):
             return []

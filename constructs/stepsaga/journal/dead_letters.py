@@ -7,10 +7,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json, to_json
 
-from stepsaga.journal.backward import is_owed
+from stepsaga.journal.backward import fence, is_owed
 from stepsaga.journal.journal import Journal
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.keys import idempotency_key
 from stepsaga.protocol.records import FORMAT, Record, Stuck, check_format, positions
 from stepsaga.protocol.wire import Deployment, Outline
 from stepsaga.serialization import types
@@ -77,7 +76,7 @@ def owed_by(journal: Journal, records: list[Record], outline: Outline, private: 
     if header.going_back or header.closed:
         due = sorted((r for r in reversed(records) if is_owed(header, r)), key=lambda r: -r.rank)
     else:
-        due = _ahead(records, outline)
+        due = _ahead([record for record in records if not record.is_placeholder], outline)
 
     def entry(record: Record) -> Owed:
         undo = header.going_back or record.status == "undoing"
@@ -88,7 +87,7 @@ def owed_by(journal: Journal, records: list[Record], outline: Outline, private: 
             needs="compensation" if undo else "action",
             call=(step.compensation if undo else step.action) if step else None,
             status=record.status if record.v else "not started",
-            idempotency_key=idempotency_key(journal.saga, journal.run, record.step, record.index),
+            idempotency_key=journal.idempotency_key(record),
             result=types.plain(result) if result and not result.startswith("s3:") else None,
             result_at=result[3:] if result and result.startswith("s3:") else None,
         )
@@ -118,7 +117,8 @@ def _unreached(outline: Outline, seen: set[str]) -> list[str]:
 
 def mark_stuck(journal: Journal, failure: Failure) -> None:
     """Flag a run that is not finished, and make it due, so that the watchdog sends its letter if we cannot."""
-    header = journal.refresh()
+    journal.save()
+    header = journal.header
     while not header.stuck and not header.finished:
         now = journal.now()
         journal.move(header.but(stuck=Stuck(failure=failure, at=now), check_at=now))
@@ -130,6 +130,8 @@ def post(journal: Journal, deployment: Deployment, send: Callable[[str], None]) 
     header, private = journal.header, deployment.at.private
     if not header.stuck or header.stuck.sent:
         return
+    # Once the letter is out, an operator may do the work by hand, so nothing may be claimed from here on.
+    records = fence(journal)
     letter = DeadLetter(
         saga=journal.saga,
         run=journal.run,
@@ -138,7 +140,7 @@ def post(journal: Journal, deployment: Deployment, send: Callable[[str], None]) 
         direction="back" if header.going_back or header.closed else "forward",
         failure=without_data(header.failure) if private else header.failure,
         stuck_on=(private and without_data(header.stuck.failure)) or header.stuck.failure,
-        owed=owed_by(journal, journal.records(), deployment.outline, private),
+        owed=owed_by(journal, records, deployment.outline, private),
     )
     # SQS refuses some characters that JSON allows unescaped.
     body = to_json(letter, ensure_ascii=True)

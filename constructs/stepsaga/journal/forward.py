@@ -1,16 +1,27 @@
 """Journal rules: claiming an action, recording how it ended, and completing the run."""
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any, NamedTuple, NoReturn
 
 from pydantic_core import to_json
 
 from stepsaga.journal import backward
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.leases import failed, refuse_if_leased, refuse_if_spent, tries_so_far, unheard
+from stepsaga.journal.leases import failed, refuse_if_leased, refuse_if_spent, refuse_if_stuck, tries_so_far, unheard
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import EVENT_PREFIX, Header, Mark, Record, Stored, mark_name, outer, record_name
+from stepsaga.protocol.records import (
+    EVENT_PREFIX,
+    Header,
+    Mark,
+    Record,
+    Stored,
+    mark_name,
+    outer,
+    positions,
+    record_name,
+)
 from stepsaga.protocol.store import Conflict, Item
 from stepsaga.protocol.wire import Ending, StepRules
 
@@ -22,23 +33,31 @@ class Outcome(NamedTuple):
     effects: Sequence[Item] = ()
     events: str | None = None
     ending: Ending | None = None
+    salt: str = ""
+    """The run's, which the ids of the events include."""
 
     def items(self) -> dict[str, Stored]:
         items: dict[str, Stored] = {self.record.name: self.record}
         if self.events:
             # Unique to the attempt, since a callback step may ask again and a compensation may be owed again.
             kind = f"{EVENT_PREFIX}{self.record.attempts}#{self.record.undos}"
-            items[mark_name(self.record.step, self.record.index, kind)] = Mark(value=self.events)
+            items[mark_name(self.record.step, self.record.index, kind)] = Mark(value=self.events, salt=self.salt)
         return items
 
     def header(self, journal: Journal, header: Header) -> Header | None:
         """The header once this outcome completes the run, or None if it does not."""
-        if self.ending and self.record.status == "done" and header.status in ("running", "committing"):
+        if (
+            self.ending
+            and self.record.status == "done"
+            and header.status in ("running", "committing")
+            and not header.stuck
+        ):
             return _completed(journal, header, self.ending)
         return None
 
 
 def require_forward(journal: Journal) -> None:
+    refuse_if_stuck(journal)
     header = journal.header
     if header.status == "running" and header.deadline and journal.now() > header.deadline:
         backward.turn_back_if_running(journal, backward.DEADLINE_EXCEEDED)
@@ -53,9 +72,12 @@ def require_forward(journal: Journal) -> None:
 def next_attempt(journal: Journal, step: StepRules, index: str, previous: Record | None, lease: int) -> Record:
     """The record of one more attempt at an action. `lease` must outlast whatever makes the attempt."""
     if previous is None:
-        previous = Record(step=step.name, index=index, status="released", started_at=journal.now())
+        previous = Record(step=step.name, index=index, status="released")
+    is_sent_anew = previous.status == "released" and previous.attempts > 0
     return previous.but(
         status="started",
+        started_at=previous.started_at or journal.now(),
+        first_sent_at=journal.now() if is_sent_anew else previous.first_sent_at,
         lease=journal.now() + lease,
         rank=step.rank,
         door=step.door,
@@ -92,8 +114,8 @@ def advance(
         if step.phase == "pivot":
             header = journal.header.but(status="committing", pivot=name)
         header = outcome.header(journal, header or journal.header) or header
-        # Going back fences the door, and nothing goes back after the pivot: those claims need no header.
-        guarded = step.phase == "before" and (previous is not None or not through_door)
+        # A run that goes back or gets stuck blocks every open door, so a first claim through one needs no header.
+        guarded = previous is not None or not through_door
         try:
             journal.write(outcome.items(), header=header, guarded=guarded, absent=decided, effects=outcome.effects)
         except Conflict as conflict:
@@ -112,7 +134,24 @@ def _may_run_again(journal: Journal, step: StepRules, record: Record) -> bool:
         raise signals.GoingBack("the step is being undone")
     refuse_if_leased(journal, record)
     refuse_if_final(journal, step, record)
+    refuse_if_key_expired(journal, step, record)
     return True
+
+
+def refuse_if_key_expired(journal: Journal, step: StepRules, record: Record) -> None:
+    """Repeating an attempt of unknown outcome is safe only while the other service still remembers its key."""
+    # A late reply is taken as the result, and the action is not called again.
+    if step.key_lifetime is None or record.status == "released" or record.late:
+        return
+    if journal.now() < (record.first_sent_at or record.started_at or 0) + step.key_lifetime * 1000:
+        return
+    cause = (
+        f"an attempt of unknown outcome is more than {timedelta(seconds=step.key_lifetime)} old, so the service may "
+        "have forgotten its idempotency key; look the key up there, and resolve the step as done or not_done"
+    )
+    failure = Failure(step=record.step, index=positions(record.index), error=signals.KEY_EXPIRED, cause=cause)
+    journal.try_write({record.name: failed(journal, record, failure, spent=True)})
+    raise signals.Failed(failure)
 
 
 def refuse_if_final(journal: Journal, step: StepRules, record: Record) -> None:
@@ -161,6 +200,7 @@ def settle(journal: Journal, outcome: Outcome) -> None:
 
 def complete(journal: Journal, ending: Ending) -> None:
     while journal.header.status in ("running", "committing"):
+        refuse_if_stuck(journal)
         journal.move(_completed(journal, journal.header, ending))
     if journal.header.going_back:
         raise signals.GoingBack("the run is being undone")
@@ -168,4 +208,7 @@ def complete(journal: Journal, ending: Ending) -> None:
 
 def _completed(journal: Journal, header: Header, ending: Ending) -> Header:
     changes: dict[str, Any] = {"outcome": ending.outcome, "output": ending.output and to_json(ending.output).decode()}
-    return header.unstuck(status="completed", ended_at=journal.now(), **changes)
+    if header.owing:
+        # The watchdog starts the execution that compensates the late reply.
+        changes["check_at"] = journal.now()
+    return header.but(status="completed", ended_at=journal.now(), **changes)

@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from stepsaga.errors import SagaError, UnknownRun
+from stepsaga.journal.renames import to_current, to_stored
+from stepsaga.protocol.keys import idempotency_key
 from stepsaga.protocol.records import HEADER, Header, Mark, Record, Stored, partition_of, record_name
 from stepsaga.protocol.store import Conflict, Item, Store, Unavailable, Write
 
@@ -42,6 +44,8 @@ class Journal:
         self.partition = partition_of(saga, run)
         self.join: Callable[[Header], Header] | None = None
         """Sees each header that is read. It may refuse it, or change it for the next write to store."""
+        self.has_lock = False
+        """Whether the saga lets one run at a time work on an entity."""
         self.unsaved = False
         self.moves: list[Header] = []
         """The headers that this journal stored, and that changed the run's state."""
@@ -65,7 +69,8 @@ class Journal:
     def refresh_with(self, name: str) -> Record | None:
         """Read the header and a step's record in one round trip."""
         header, item = self.environment.store.read([(self.partition, HEADER), (self.partition, name)])
-        self._adopt(header)
+        if self._adopt(header).renames:
+            (item,) = self.read_items(name)
         return Record.parse(item) if item else None
 
     def assume(self, header: Header) -> Header:
@@ -84,10 +89,29 @@ class Journal:
         return [kind.parse(item) if item else None for item in self.read_items(*names)]
 
     def read_items(self, *names: str) -> list[Item | None]:
-        return self.environment.store.read([(self.partition, name) for name in names])
+        store = self.environment.store
+        if not (renames := self.header.renames):
+            return store.read([(self.partition, name) for name in names])
+        found = store.read([(self.partition, to_stored(renames).item_name(name)) for name in names])
+        return list(map(to_current(renames).item, found))
 
     def query_items(self, prefix: str) -> dict[str, Item]:
-        return self.environment.store.query(self.partition, prefix)
+        store = self.environment.store
+        if not (renames := self.header.renames):
+            return store.query(self.partition, prefix)
+        found, current = store.query(self.partition, to_stored(renames).item_name(prefix)), to_current(renames)
+        return {current.item_name(name): current.item(item) or item for name, item in found.items()}
+
+    def stored_name(self, step: str) -> str:
+        """Return the name that a step had when its record was first stored."""
+        return to_stored(self.header.renames).word(step)
+
+    def current_name(self, stored: str) -> str:
+        """Return the name that a step has in the version that the run is on."""
+        return to_current(self.header.renames).word(stored)
+
+    def idempotency_key(self, record: Record) -> str:
+        return idempotency_key(self.saga, self.run, self.stored_name(record.step), record.index, self.header.key_salt)
 
     def record(self, step: str, index: str) -> Record | None:
         return self.read(Record, record_name(step, index))[0]
@@ -107,11 +131,13 @@ class Journal:
         header: Header | None = None,
         guarded: bool = False,
         absent: Sequence[str] = (),
+        unchanged: Sequence[Record] = (),
         effects: Sequence[Item] = (),
     ) -> None:
         """Store each item in place of the version that it holds, and give it its new one.
 
-        `header` is stored with them; `guarded` only requires that the header has not changed.
+        `header` is stored with them; `guarded` only requires that the header has not changed. The items named in
+        `absent` must not exist, and the records in `unchanged` must still be as they were read.
         On a Conflict the header is brought up to date.
         """
         version = self.environment.token()
@@ -123,8 +149,9 @@ class Journal:
         elif guarded:
             writes.append(Write(HEADER, self.header.v))
         writes += [Write(name, None) for name in absent]
+        writes += [Write(record.name, record.v) for record in unchanged]
         try:
-            commit(self.environment.store, self.partition, writes, version, effects)
+            self._commit(writes, version, effects)
         except Conflict as conflict:
             if HEADER in conflict.found:
                 self._adopt(conflict.found[HEADER])
@@ -137,6 +164,17 @@ class Journal:
                 self._stored_state = header.state
                 self.moves.append(header)
 
+    def _commit(self, writes: Sequence[Write], version: str, effects: Sequence[Item]) -> None:
+        store = self.environment.store
+        if not (renames := self.header.renames):
+            return commit(store, self.partition, writes, version, effects)
+        stored, current = to_stored(renames), to_current(renames)
+        translated = [Write(stored.item_name(name), expected, stored.item(item)) for name, expected, item in writes]
+        try:
+            return commit(store, self.partition, translated, version, effects)
+        except Conflict as conflict:
+            raise Conflict({current.item_name(n): current.item(item) for n, item in conflict.found.items()}) from None
+
     def try_write(self, items: dict[str, Stored], **options: Any) -> bool:
         try:
             self.write(items, **options)
@@ -144,9 +182,9 @@ class Journal:
             return False
         return True
 
-    def move(self, header: Header) -> bool:
-        """Store a change to the header. False if it had changed meanwhile, and must be judged again."""
-        return self.try_write({}, header=header)
+    def move(self, header: Header, unchanged: Sequence[Record] = ()) -> bool:
+        """Store a change to the header. False if it or one of `unchanged` has changed, and must be judged again."""
+        return self.try_write({}, header=header, unchanged=unchanged)
 
     def save(self) -> None:
         while self.unsaved:
@@ -193,10 +231,11 @@ class Journal:
         if not value.startswith("item:"):
             return self.environment.store.get_blob(value[3:]) if value.startswith("s3:") else value
         if value not in self.held:
-            (mark,) = self.read(Mark, value[5:])
-            if mark is None or mark.value is None:
+            # Not through `read`, which needs the header: this may be called while the header is being joined.
+            (item,) = self.environment.store.read([(self.partition, value[5:])])
+            if item is None:
                 raise UnknownRun(f"run {self.run!r} has no {value}")
-            self.held[value] = mark.value
+            self.held[value] = Mark.parse(item).value or ""
         return self.held[value]
 
 

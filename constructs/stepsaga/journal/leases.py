@@ -12,6 +12,18 @@ from stepsaga.protocol.wire import StepRules
 CLOCK_MARGIN = 2_000
 
 
+def refuse_if_stuck(journal: Journal) -> None:
+    """A stuck run starts nothing until an operator acts, since they may be doing its work by hand."""
+    if journal.header.stuck:
+        raise signals.Superseded("the run is stuck, and waits for an operator")
+
+
+def refuse_without_lock(journal: Journal) -> None:
+    """A run that a late reply has reopened compensates nothing until it has taken the saga's lock again."""
+    if journal.header.needs_lock and journal.has_lock:
+        raise signals.Superseded("the run must take its lock again")
+
+
 def refuse_if_leased(journal: Journal, record: Record) -> None:
     if record.lease > journal.now():
         raise signals.Busy(f"an earlier attempt at {record.step} may still be running")

@@ -11,10 +11,12 @@ from stepsaga.protocol.store import Conflict, Write
 
 def acquire(journal: Journal, entity: str) -> str | None:
     """Take the lock, or return the run that holds it."""
+    # Another run may have seen this one closed and be about to take over. A new version makes it look again.
+    renew = journal.header.needs_lock
     store, partition = journal.environment.store, f"{journal.saga}#lock#{run_id(entity)}"
     lock = Mark()
-    while lock.value != journal.run:
-        if lock.value is not None:
+    while renew or lock.value != journal.run:
+        if lock.value is not None and lock.value != journal.run:
             (holder,) = store.read([(partition_of(journal.saga, lock.value), HEADER)])
             if holder and not Header.parse(holder).finished:
                 return lock.value

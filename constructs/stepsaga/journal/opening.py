@@ -33,6 +33,7 @@ def new_header(
         status="committing" if forward_only else "running",
         input=stow_input(journal, admitted.text, _INLINE_IN_A_STEP if execution else _INLINE_IN_A_CLIENT),
         digests=list(admitted.digests),
+        salt=journal.environment.salt(admitted.digests[-1] if admitted.digests else ""),
         started_at=now,
         check_at=now + FIRST_CHECK,
         execution=execution or execution_name(journal),
@@ -47,7 +48,7 @@ def execution_name(journal: Journal) -> str:
 def envelope(journal: Journal, private: bool) -> dict[str, Any]:
     """The input of an execution for a run that is already open. A new run's header and input save it a read."""
     header = journal.header
-    given: dict[str, Any] = {"stepsaga": FORMAT, "run": header.run}
+    given: dict[str, Any] = {"stepsaga": FORMAT, "run": header.run, "salt": header.salt}
     if header.untouched and not private:
         given["header"] = header.item()
         if header.input in journal.held:

@@ -1,5 +1,6 @@
 """Runtime: recovery, which cancel, resume and the watchdog share. It starts the run's pinned definition again."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from stepsaga.errors import Refused
@@ -7,11 +8,12 @@ from stepsaga.journal import backward
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.opening import FIRST_CHECK, envelope, execution_name
-from stepsaga.protocol.records import Header, Mark
+from stepsaga.protocol.records import Header, Mark, Record
 from stepsaga.protocol.store import Unavailable
+from stepsaga.protocol.wire import Deployment
 
 
-def recover(backend: Backend, journal: Journal, header: Header) -> bool:
+def recover(backend: Backend, journal: Journal, header: Header, unchanged: Sequence[Record] = ()) -> bool:
     """Store `header` with a new driver, and start that. False if someone else changed the run first."""
     target = backend.locate(header.definition)
     if target is None:
@@ -19,7 +21,7 @@ def recover(backend: Backend, journal: Journal, header: Header) -> bool:
     header = header.but(
         execution=execution_name(journal), recoveries=header.recoveries + 1, check_at=journal.now() + FIRST_CHECK
     )
-    if not journal.move(header):
+    if not journal.move(header, unchanged):
         return False
     # The header is stored, so the watchdog makes up for whatever fails from here on.
     with suppress(Unavailable):
@@ -30,3 +32,9 @@ def recover(backend: Backend, journal: Journal, header: Header) -> bool:
             for listener in journal.query(Mark, "listener#").values():
                 backend.wake(listener.value or "")
     return True
+
+
+def own_version(backend: Backend, header: Header) -> Deployment | None:
+    """Describe the version that a run is pinned to, or will be. None if it has been deleted."""
+    latest = backend.deployment
+    return latest if header.definition in (None, latest.at.definition) else backend.version(header.definition)

@@ -6,19 +6,26 @@ from typing import Literal
 
 from stepsaga.errors import UnknownRun
 from stepsaga.journal.journal import Journal
-from stepsaga.protocol.records import Mark, Record, Remark, mark_name
+from stepsaga.protocol import signals
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import NO_EFFECT, Header, Mark, Record, Remark, Stuck, mark_name, positions
 
 Delivery = Literal["accepted", "duplicate", "late"]
 
+# Whoever holds a token can reply any number of times, and a record must fit a DynamoDB item.
+_MOST_LATE_REJECTIONS = 3
 
-def token_for(run: str, record: Record) -> str:
+
+def token_for(journal: Journal, record: Record) -> str:
     """Made from the journal alone, so it outlives the execution and its task tokens."""
-    parts = json.dumps([run, record.step, record.index, record.secret], separators=(",", ":"))
+    parts = json.dumps(
+        [journal.run, journal.stored_name(record.step), record.index, record.secret], separators=(",", ":")
+    )
     return base64.urlsafe_b64encode(parts.encode()).decode().rstrip("=")
 
 
 def parse_token(token: str) -> tuple[str, str, str, str]:
-    """The run, the step, the index and the secret."""
+    """The run, the stored name of the step, the index and the secret."""
     try:
         run, step, index, secret = map(str, json.loads(base64.urlsafe_b64decode(token.strip() + "==")))
     except (ValueError, TypeError, AttributeError):
@@ -60,29 +67,73 @@ def listen(journal: Journal, record: Record, task_token: str) -> None:
 
 
 def deliver(journal: Journal, record: Record, reply: Mark) -> Delivery:
-    header = journal.header
-    over = header.going_back or header.closed or record.status in ("undoing", "compensated")
-    in_time = not over and journal.now() <= (record.reply_by or 0)
-    held = journal.decide(reply_name(record), reply) if in_time else take(journal, record)
-    if held is reply:
-        return "accepted"
-    if held.value is not None or held.failure:
-        return "duplicate"
-    while not _record_late(journal, record, reply):
+    """Store a reply, and say whether the step takes it. `record` is the step's, as it was just read."""
+    while True:
+        header = journal.header
+        is_over = header.going_back or header.closed or record.abandoned or record.status == "undoing"
+        in_time = not is_over and record.may_have_effect and journal.now() <= (record.reply_by or 0)
+        held = journal.decide(reply_name(record), reply) if in_time else take(journal, record)
+        if held is reply:
+            return "accepted"
+        if held.value is not None or held.failure:
+            return "duplicate"
+        if _note_rejection(journal, record, reply.failure) if reply.failure else _note_success(journal, record, reply):
+            return "late"
         record = journal.record(record.step, record.index) or record
-    return "late"
 
 
-def _record_late(journal: Journal, record: Record, reply: Mark) -> bool:
-    text = f"rejected: {reply.failure.error}" if reply.failure else "succeeded"
-    if record.late or record.status == "done" or any(remark["text"] == text for remark in record.remarks):
+def abandon(journal: Journal, record: Record) -> None:
+    """Give up an irreversible callback step whose attempt has taken another path. Its success is then reported."""
+    while record.status in ("started", "waiting", "failed", *NO_EFFECT) and not record.abandoned:
+        reply = Mark(value=record.result) if record.late else take(journal, record)
+        given_up = record.but(abandoned=True, late=False)
+        if _note_success(journal, given_up, reply) if reply.value else journal.try_write({record.name: given_up}):
+            return
+        record = journal.record(record.step, record.index) or record
+
+
+def _note_rejection(journal: Journal, record: Record, failure: Failure) -> bool:
+    """Note a late rejection, which changes nothing else. False if the record has changed meanwhile."""
+    text = f"rejected: {failure.error}"[:200]
+    noted = [remark["text"] for remark in record.remarks if remark["kind"] == "late reply"]
+    if record.late or record.status == "done" or text in noted or len(noted) >= _MOST_LATE_REJECTIONS:
         return True
-    changed = record.remarked(Remark(at=journal.now(), kind="late reply", text=text))
-    header = None
-    if not reply.failure:
-        changed = changed.but(late=True, result=reply.value)
-        # The compensation ran, or is running, without this result, so it is owed once more.
-        if record.status in ("undoing", "compensated") and (journal.header.going_back or record.redo):
+    return journal.try_write({record.name: record.remarked(Remark(at=journal.now(), kind="late reply", text=text))})
+
+
+def _note_success(journal: Journal, record: Record, reply: Mark) -> bool:
+    """Store a late success, so that it is compensated, taken as the result on a resume, or reported.
+
+    Returns False if the record or the header has changed meanwhile.
+    """
+    if record.late or record.status == "done":
+        return True
+    header = journal.header
+    remark = Remark(at=journal.now(), kind="late reply", text="succeeded")
+    changed = record.remarked(remark, late=True, result=reply.value)
+    is_given_up = header.going_back or header.closed or record.abandoned
+    if record.status in NO_EFFECT:
+        changed = changed.but(status="failed")
+    if record.rank and (is_given_up or record.status == "undoing" or not record.may_have_effect):
+        # The rollback may have passed this step, or have compensated it without this result.
+        if record.status in ("undoing", "compensated"):
             changed = changed.but(status="undoing", tries=0, spent=False)
-            header = journal.header.but(owing=True)
-    return journal.try_write({record.name: changed}, header=header, guarded=True)
+        header = _owing(header)
+    elif is_given_up and (record.irreversible or record.name == header.pivot):
+        changed = changed.but(status="undoing")
+        header = _owing(header).unstuck(check_at=journal.now()).but(stuck=_late_success(journal, record))
+    # The header is rewritten even if it is the same, so that whoever is closing the run reads the records again.
+    return journal.try_write({record.name: changed}, header=header)
+
+
+def _owing(header: Header) -> Header:
+    return header.but(owing=True, needs_lock=header.needs_lock or header.finished)
+
+
+def _late_success(journal: Journal, record: Record) -> Stuck:
+    cause = (
+        "its reply said that it succeeded after the run had gone another way, and it has no compensation; "
+        "undo it by hand, and resolve the step as compensated"
+    )
+    failure = Failure(step=record.step, index=positions(record.index), error=signals.LATE_SUCCESS, cause=cause)
+    return Stuck(failure=failure, at=journal.now())

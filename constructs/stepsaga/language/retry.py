@@ -35,6 +35,13 @@ class Retry:
     jitter: bool = True
     on: tuple[type[Exception], ...] | type[Exception] = (Exception,)
 
+    @property
+    def longest_delay(self) -> int:
+        """The cap on a delay, in seconds. Without one, thirty attempts that double from a second would take decades."""
+        if self.max_delay is not None:
+            return seconds(self.max_delay)
+        return min(max(600, 10 * seconds(self.interval)), _LONGEST_DELAY)
+
     def faults(self) -> Iterator[str]:
         if not isinstance(self.attempts, int) or not 1 <= self.attempts <= _MOST_ATTEMPTS:
             yield f"Retry(attempts={self.attempts!r}) must be 1 to {_MOST_ATTEMPTS}; it counts the first attempt"

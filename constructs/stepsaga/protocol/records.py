@@ -109,8 +109,17 @@ class Header(Stored):
     execution: str
     """The name of the execution that drives the run."""
     definition: str | None = None
-    """None until a first execution pins it, and again after `resume(code="latest")`."""
+    """The version that the run is pinned to. None until its first execution pins it."""
     repinned: bool = False
+    """Whether an operator has moved the run to another version."""
+    moved_from: Sequence[str] = ()
+    """The versions that it was moved away from, oldest first."""
+    renames: Sequence[Sequence[str]] = ()
+    """Pairs of a name in a version that the run was moved to, and the name under which its items are stored."""
+    salt: str = ""
+    """Tells this run from any other with the same business key. Empty in runs from before there were salts."""
+    salted: bool = False
+    """Whether its idempotency keys include the salt. Set by the runtime that pins it, as older ones ignore salts."""
     deadline: int | None = None
     pivot: str | None = None
     failure: Failure | None = None
@@ -123,6 +132,8 @@ class Header(Stored):
     """How often the run has come unstuck. Each episode has its own attempts and its own dead letter."""
     owing: bool = False
     """A reply came after its step was compensated, so the compensation is owed again."""
+    needs_lock: bool = False
+    """A late reply has reopened the run, and another run may have taken the saga's lock since it closed."""
     recoveries: int = 0
     stalls: int = 0
     progress: str | None = None
@@ -143,6 +154,11 @@ class Header(Stored):
     @property
     def finished(self) -> bool:
         return self.closed and not self.owing
+
+    @property
+    def key_salt(self) -> str:
+        """The salt in the run's idempotency keys."""
+        return self.salt if self.salted or self.definition is None else ""
 
     @property
     def state(self) -> str:
@@ -191,15 +207,20 @@ class Record(Stored):
     door: str | None = None
     """The next step, which may be claimed without a look at the header. Going back fences it."""
     started_at: int | None = None
+    first_sent_at: int | None = None
+    """When the idempotency key was sent anew, after earlier attempts that had no effect. Else see `started_at`."""
     ended_at: int | None = None
     undone_at: int | None = None
     remarks: Sequence[Remark] = ()
     secret: str | None = None
     reply_by: int | None = None
     reply_schema: str | None = None
-    redo: bool = False
-    """A late success is compensated even if the run went on: its saga has no pivot to forbid that."""
+    irreversible: bool = False
+    """A callback step from the pivot on, whose effect nothing undoes, and which does not declare that harmless."""
+    abandoned: bool = False
+    """The enclosing attempt has taken another path, so the run will never take a reply to this step."""
     late: bool = False
+    """Its `result` is a success that came after the step had stopped waiting."""
 
     @property
     def name(self) -> str:
@@ -208,7 +229,16 @@ class Record(Stored):
     @property
     def owed(self) -> bool:
         """Whether going back must still compensate it."""
-        return self.rank > 0 and self.status not in NO_EFFECT and self.status != "compensated"
+        return self.status == "undoing" or (self.rank > 0 and self.may_have_effect)
+
+    @property
+    def may_have_effect(self) -> bool:
+        return self.status not in NO_EFFECT and self.status != "compensated"
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether it was written only to block a claim, for a step that has not begun."""
+        return self.status in ("fenced", "released") and not self.attempts and not self.remarks
 
     def remarked(self, remark: Remark, **changes: Any) -> Self:
         """With one more remark. Old failures make room; what people said is never dropped."""
@@ -222,6 +252,8 @@ class Mark(Stored):
 
     value: str | None = None
     failure: Failure | None = None
+    salt: str = ""
+    """For events: the salt of their run."""
 
 
 def run_id(key: str) -> str:
@@ -252,6 +284,11 @@ def record_name(step: str, index: str) -> str:
 
 def mark_name(word: str, index: str, kind: str = "mark") -> str:
     return f"{kind}#{word}#{index}"
+
+
+def finished_mark(loop: str) -> str:
+    """Return the word under which a loop notes each finished item, if its body does not end with a step."""
+    return f"{loop} finished"
 
 
 def positions(index: str) -> tuple[int, ...]:

@@ -39,6 +39,10 @@ class Locked(Signal):
     """Another run holds the lock."""
 
 
+class Waiting(Signal):
+    """A wait has longer to go than one Wait state can last."""
+
+
 class Unavailable(Signal):
     """The journal could not be reached."""
 
@@ -85,6 +89,11 @@ CANCELLED = "Saga.Cancelled"
 STOPPED = "Saga.Stopped"
 DEADLINE_EXCEEDED = "Saga.DeadlineExceeded"
 NO_PROGRESS = "Saga.NoProgress"
+KEY_EXPIRED = "IdempotencyKeyExpired"
+LATE_SUCCESS = "LateSuccess"
+
+LONGEST_WAIT = 365 * 86_400
+"""In seconds. A longer wait is made of several, and no execution lasts longer than this."""
 
 
 def clipped(text: str) -> str:
@@ -92,6 +101,14 @@ def clipped(text: str) -> str:
     return text[:_LONGEST_CAUSE].encode(errors="replace").decode()
 
 
+def message_of(error: BaseException) -> str:
+    """Return an exception's message, even if the user's `__str__` fails."""
+    try:
+        return complaint(error)
+    except Exception as problem:
+        return f"its message cannot be read, as its __str__ raised {type(problem).__name__}"
+
+
 def failure_of(error: BaseException, step: str | None = None, index: tuple[int, ...] = ()) -> Failure:
     kinds = tuple(kind.__name__ for kind in type(error).__mro__[1:] if issubclass(kind, Exception))
-    return Failure(step=step, error=type(error).__name__, cause=clipped(complaint(error)), index=index, kinds=kinds)
+    return Failure(step=step, error=type(error).__name__, cause=clipped(message_of(error)), index=index, kinds=kinds)

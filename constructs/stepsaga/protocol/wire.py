@@ -2,16 +2,20 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
+from stepsaga.protocol.keys import KEY_LIFETIME
 from stepsaga.protocol.records import check_format
 from stepsaga.protocol.sources import Phase, Source
 
 # The state whose arguments describe the deployment, so that a machine's ARN is all that a client needs.
 DESCRIBING_STATE = "Send dead letter"
+# Version 2 salts idempotency keys, follows renamed steps, and describes the type of each stored value.
+DEFINITION_VERSION = 2
 _MAY_NEED_QUOTING = re.compile(rb'""|{%|\${')
 
 Op = Literal[
@@ -35,6 +39,7 @@ class Address(Wire):
     private: bool = False
     """payloads="journal": business data stays out of the execution and the dead letters."""
     outbox: bool = True
+    has_lock: bool = False
 
 
 class Shape(Wire):
@@ -69,6 +74,10 @@ class StepRules(Wire):
     guards: dict[str, int] = Field(default_factory=dict)
     """The enclosing attempts and their loop depths. Once one is decided, the step cannot be claimed."""
     door: str | None = None
+    after: dict[str, int] = Field(default_factory=dict)
+    """The steps that must be compensated before this one, each with the loop depth that the two share."""
+    key_lifetime: int | None = KEY_LIFETIME
+    """For how many seconds an attempt of unknown outcome may be repeated. None if there is no limit."""
     repeatable: bool = True
     job: bool = False
     """A `.sync` task, which may outlive its timeout."""
@@ -142,12 +151,22 @@ class Outline(Wire):
     depth: int = 0
     returns: bool = False
     callback: bool = False
+    exactly_once: bool = False
+    json_schema: str | None = None
+    """Of a step's result, of a loop's items, or of an input that is built for a nested saga."""
+    earlier_names: list[str] = Field(default_factory=list)
+
+    def walk(self) -> Iterator["Outline"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
     def steps(self) -> list["Outline"]:
-        return [self] if self.kind == "step" else [step for child in self.children for step in child.steps()]
+        return [node for node in self.walk() if node.kind == "step"]
 
 
 class Deployment(Wire):
+    version: int = 1
     at: Address
     queue: str
     express: str
@@ -178,7 +197,7 @@ class Call(Wire):
     """A later step reads the result, so it is worth carrying along."""
     reply_within: int | None = None
     reply_schema: str | None = None
-    redo: bool = False
+    irreversible: bool = False
     local: bool = False
     """Part of an attempt's own undo, which leaves the header alone."""
     rank: int = 0

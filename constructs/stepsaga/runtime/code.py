@@ -2,8 +2,8 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from types import CoroutineType, GeneratorType
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Literal
 
 from stepsaga.errors import SagaError
@@ -14,11 +14,24 @@ Role = Literal["action", "compensation", "probe"]
 
 
 def finished(function: Callable[..., Any], result: Any) -> Any:
-    """The result of a user's function. A decorator can hide from the description that its body has not run."""
-    if isinstance(result, CoroutineType | GeneratorType):
-        result.close()
-        raise SagaError(f"{function.__name__} returned a {type(result).__name__}, which nothing runs; return its value")
+    """Return the result of a user's function, unless it only stands for work that may never be done.
+
+    A decorator can hide from the description that a function is async or a generator.
+    """
+    is_future = hasattr(type(result), "add_done_callback")
+    if is_future or isinstance(result, Awaitable | GeneratorType | AsyncGeneratorType):
+        if isinstance(result, CoroutineType | GeneratorType):
+            result.close()
+        kind = type(result).__name__
+        raise SagaError(f"{function.__name__} returned a {kind}, which nothing runs or waits for; return its value")
     return result
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether a user's function has failed with this exception, as opposed to its process being ended."""
+    # Importing asyncio would slow every cold start, and only code that has imported it can raise its error.
+    cancelled = getattr(sys.modules.get("asyncio"), "CancelledError", ())
+    return isinstance(error, (Exception, GeneratorExit, BaseExceptionGroup, cancelled))
 
 
 class Code:

@@ -58,7 +58,15 @@ def begin(call: Invocation) -> None:
         record = leases.failed(journal, claim, call.failure(InvalidPayload(fault), claim.step), spent=True)
         forward.settle(journal, Outcome(leases.not_called(record)))
         forward.raise_failure(journal, external.step, record)
-    call.extras["claim"] = {"step": claim.step, "v": claim.v, "redrives": call.event.get("redrives", 0), **data}
+    # The lease covers the call's timeout only if the call begins soon. The other half is for a slow delivery.
+    send_by = claim.lease - external.lease * 1000 - call.lease // 2
+    call.extras["claim"] = {
+        "step": claim.step,
+        "v": claim.v,
+        "redrives": call.event["redrives"],
+        "send_by": send_by,
+        **data,
+    }
 
 
 def _unsendable(data: dict[str, Any]) -> str | None:
@@ -146,11 +154,14 @@ def _on_reply(call: Invocation, external: ExternalCall, claim: Record) -> Record
 def _on_error(call: Invocation, external: ExternalCall, claim: Record) -> Record:
     journal = call.journal
     failure = rollback.reported(call.state["raised"], claim.index)
+    if is_too_late := call.state.get("too_late"):
+        cause = "Step Functions came to the call after its claim had run out, so it was not made"
+        failure = failure.model_copy(update={"error": "CallDelayed", "cause": cause})
     error = failure.error
     if error in external.rejects and not external.undo:
         return forward.refused(journal, external.step, claim, failure.model_copy(update={"kinds": ("Rejected",)}))
     record = leases.failed(journal, claim, failure)
-    if _THROTTLE.fullmatch(error):
+    if is_too_late or _THROTTLE.fullmatch(error):
         free = claim.refusals < _FREE_REFUSALS
         return leases.not_called(record).but(refusals=claim.refusals + free, tries=claim.tries - free)
     # These come from Step Functions or Lambda's front end, and leave open whether the call is still running.

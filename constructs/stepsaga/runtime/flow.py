@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pydantic_core import from_json
 
 from stepsaga.errors import LockTimeout, SagaError, TooManyItems
-from stepsaga.journal import backward, forward, locks
+from stepsaga.journal import backward, forward, leases, locks, replies
 from stepsaga.journal.values import KEPT, NULL
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
@@ -15,7 +15,7 @@ from stepsaga.protocol.records import Mark, mark_name
 from stepsaga.protocol.store import Unavailable
 from stepsaga.protocol.wire import Binding, Test
 from stepsaga.runtime import rollback
-from stepsaga.runtime.code import finished
+from stepsaga.runtime.code import finished, is_failure
 from stepsaga.runtime.invocation import Invocation
 from stepsaga.serialization import types
 
@@ -37,7 +37,7 @@ def remember(call: Invocation, name: str, work_out: Callable[[], str]) -> str:
     if mark is None:
         try:
             text = journal.stow(work_out())
-        except (ValueError, SagaError, TooManyItems) as error:
+        except (ValueError, OverflowError, SagaError, TooManyItems) as error:
             raise Unworkable(call.failure(error)) from None
         mark = journal.decide(name, Mark(value=text))
     call.values.carry(name, mark.value or NULL)
@@ -52,7 +52,9 @@ def holds(call: Invocation, test: Test) -> bool:
         return bool(finished(function, function(**call.values.arguments(function, test.args))))
     except Unavailable:
         raise
-    except Exception as error:  # A user's predicate may raise anything, and would do so again.
+    except BaseException as error:  # A user's predicate may raise anything, and would do so again.
+        if not is_failure(error):
+            raise
         raise Unworkable(call.failure(error)) from None
 
 
@@ -80,25 +82,28 @@ def sleep(call: Invocation) -> None:
     def until() -> str:
         text = call.values.text(call.call.source or {})
         if text == NULL:
-            return str(now)
+            raise ValueError("there is no value to wait for")
         if not call.call.is_time:
             value = from_json(text)
             is_number = not isinstance(value, str) or "P" not in value
             span = float(value) if is_number else types.read(timedelta, text).total_seconds()
-            return str(now + round(span * 1000))
+            return str(now + math.ceil(span * 1000))
         moment = types.read(datetime, text)
         if moment.tzinfo is None:
             raise ValueError("the time to wait until has no time zone; annotate it AwareDatetime")
-        return str(round(moment.timestamp() * 1000))
+        return str(math.ceil(moment.timestamp() * 1000))
 
     deadline = int(remember(call, mark_name(call.call.name, call.index), until))
-    # No execution lasts longer than a year; the watchdog starts another, which waits for the rest.
-    call.extras["seconds"] = min(max(0, math.ceil((deadline - now) / 1000)), 99_999_999)
+    seconds = max(0, math.ceil((deadline - now) / 1000))
+    if seconds > signals.LONGEST_WAIT:
+        raise signals.Waiting("the wait has more than a year to go")
+    call.extras["seconds"] = seconds
 
 
 def lock(call: Invocation) -> None:
     journal = call.journal
-    journal.refresh()
+    if journal.refresh().needs_lock:
+        _lock_again(call)
     forward.require_forward(journal)
     if journal.header.closed:
         return
@@ -106,6 +111,17 @@ def lock(call: Invocation) -> None:
         if journal.now() < journal.header.started_at + call.call.patience * 1000:
             raise signals.Locked(f"run {holder} holds the lock")
         raise Unworkable(call.failure(LockTimeout(f"run {holder} still holds the lock")))
+
+
+def _lock_again(call: Invocation) -> None:
+    """Take the lock for a run that a late reply has reopened. When the state's retries run out, the run is stuck."""
+    journal = call.journal
+    leases.refuse_if_stuck(journal)
+    if holder := locks.acquire(journal, call.values.text(call.call.source or {})):
+        raise signals.Locked(f"run {holder} holds the lock")
+    # After a conflict the header may tell of a later reopening, for which the lock must be taken again.
+    if not journal.move(journal.header.but(needs_lock=False)) and journal.header.needs_lock:
+        _lock_again(call)
 
 
 def keep(call: Invocation) -> None:
@@ -131,5 +147,11 @@ def divert(call: Invocation) -> None:
         mark = journal.decide(name, Mark(value=str(path), failure=failure))
     if mark.value == KEPT:
         raise signals.Done("another execution saw the attempt through")
-    backward.await_quiet(journal, journal.records(call.call.steps, call.index))
+    records = journal.records(call.call.steps, call.index)
+    backward.await_quiet(journal, records)
+    for record in records:
+        if record.irreversible:
+            replies.abandon(journal, record)
+    if journal.header.stuck:
+        raise signals.Failed("a step of the attempt has succeeded after all")
     call.carry["choice"] = int(mark.value or 0)

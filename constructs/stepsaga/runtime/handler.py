@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from stepsaga.errors import UnknownRun
 from stepsaga.journal import forward
 from stepsaga.journal.host import Host
 from stepsaga.protocol import signals
@@ -58,6 +59,9 @@ def handle(call: Call, event: dict[str, Any], host: Host, code: Code, remaining:
     except Unavailable as error:
         result = signals.Unavailable.__name__
         raise signals.Unavailable(str(error)) from None
+    except UnknownRun:
+        result = signals.Superseded.__name__
+        raise signals.Superseded("the run has been deleted") from None
     except Exception as error:
         result = f"{type(error).__name__} {error}" if isinstance(error, signals.FAILURES) else type(error).__name__
         raise

@@ -18,7 +18,6 @@ from stepsaga.journal.values import Values
 from stepsaga.language.context import Context
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.keys import idempotency_key
 from stepsaga.protocol.records import Header, Record, check_format, positions, record_name, run_id
 from stepsaga.protocol.wire import Call, Opening, Shape, StepRules
 from stepsaga.runtime.code import Code
@@ -26,6 +25,8 @@ from stepsaga.serialization import types
 from stepsaga.serialization.shapes import conform, inexact
 
 _LARGEST_OUTPUT = 64_000
+# A state's input that is older than this, in milliseconds, may be about a run that has since been deleted.
+_FRESH_FOR = 60_000
 # They may quote the input, and Lambda logs what a handler raises.
 _VALIDATORS_WORDS = re.compile("(Value error|Assertion failed), .*", re.DOTALL)
 
@@ -58,6 +59,7 @@ class Invocation:
         self.recorded: Record | None = None
         """The step's record, if it came with the header."""
         self._admitted: Admitted | None = None
+        self._salt: str | None = self.carry.get("salt")
         self.journal = self._resume() if "run" in self.carry else self._begin(self.state["start"])
         self.values = Values(self.journal, self.index, self.carry.get("known"))
         for value, text in list(self.journal.held.items())[-1:]:
@@ -70,12 +72,13 @@ class Invocation:
 
     def _journal(self, run: str) -> Journal:
         journal = self.journal = Journal(self.host, self.call.at.saga, run)
-        journal.join = self._join
+        journal.join, journal.has_lock = self._join, self.call.at.has_lock
         return journal
 
     def _resume(self) -> Journal:
         journal = self._journal(self.carry["run"])
-        if "header" in self.carry:
+        is_fresh = not self.event.get("redrives") and self.host.now() - self.carry.get("at", 0) < _FRESH_FOR
+        if "header" in self.carry and is_fresh:
             journal.assume(Header.parse(self.carry["header"]))
         return journal
 
@@ -83,6 +86,7 @@ class Invocation:
         if isinstance(start, dict) and "stepsaga" in start and "run" in start:
             check_format(start["stepsaga"], "the execution's input")
             journal = self._journal(str(start["run"]))
+            self._salt = start.get("salt")
             if "input" in start:
                 journal.hold(str(start["input"]))
             header = Header.parse(start["header"]) if "header" in start else None
@@ -102,8 +106,12 @@ class Invocation:
                 raise errors.InvalidInput(f"Step Functions may round {field}; send it as text, or use SagaClient.start")
             admitted = self._admitted = self._admit(to_json(start).decode())
             journal = self._journal(run_id(self.state["execution"] if admitted.key is None else admitted.key))
-            forward_only = _opening(self.state["open"]).forward_only
-            journal.assume(new_header(journal, admitted, forward_only, self.state["execution"]))
+            if not self.event.get("redrives"):
+                forward_only = _opening(self.state["open"]).forward_only
+                journal.assume(new_header(journal, admitted, forward_only, self.state["execution"]))
+            elif journal.header.execution != self.state["execution"]:
+                # A redrive never opens a run: the one that this execution began may have ended and been deleted.
+                raise signals.Superseded("another execution drives the run")
         except errors.InvalidInput as error:
             raise signals.InvalidInput(_VALIDATORS_WORDS.sub("a validator refused it", str(error))) from None
         return journal
@@ -113,6 +121,8 @@ class Invocation:
         return admit(opening, text, self.code.find(opening.input.name))
 
     def _join(self, header: Header) -> Header:
+        if self._salt not in (None, header.salt):
+            raise signals.Superseded("the run was deleted, and another has its business key")
         if self._admitted and not is_duplicate(header, self._admitted):
             raise signals.KeyConflict("a run with this business key has other input")
         if header.definition == self.call.at.definition:
@@ -121,7 +131,7 @@ class Invocation:
         if header.definition is not None or "open" not in self.state:
             raise signals.Superseded("the run is pinned to another version of the state machine")
         header = header.but(definition=self.call.at.definition)
-        return header if header.repinned else self._first_pin(header)
+        return header if header.repinned else self._first_pin(header.but(salted=bool(header.salt)))
 
     def _first_pin(self, header: Header) -> Header:
         """Apply what only a definition knows. The client that opened the run may have had just the schema."""
@@ -154,13 +164,13 @@ class Invocation:
         self.attempt = record.undos if record.status == "undoing" else record.attempts
         self.values.own = record.result
         self.values.context = Context(
-            idempotency_key=idempotency_key(journal.saga, journal.run, record.step, record.index),
+            idempotency_key=journal.idempotency_key(record),
             saga=journal.saga,
             run=journal.run,
             step=record.step,
             attempt=self.attempt,
             index=positions(record.index),
-            reply_token=token_for(journal.run, record) if record.secret else "",
+            reply_token=token_for(journal, record) if record.secret else "",
             has_outbox=self.call.at.outbox,
         )
         return self.values.context
@@ -188,11 +198,12 @@ class Invocation:
         journal.save()
         if call.ends:
             return self._output()
-        carry = {**self.carry, "run": journal.run}
+        header = journal.header
+        carry = {**self.carry, "run": journal.run, "salt": header.salt, "episode": header.episode, "at": journal.now()}
         if not call.at.private:
             carry["known"] = self.values.carried
-            if carry.get("header", {}).get("v") != journal.header.v:
-                carry["header"] = journal.header.item()
+            if carry.get("header", {}).get("v") != header.v:
+                carry["header"] = header.item()
         if self.halted:
             carry["halted"] = self.halted
         return {"carry": carry, "index": self.index, **self.extras}

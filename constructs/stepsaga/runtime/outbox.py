@@ -29,7 +29,12 @@ def events_of(partition: str, name: str, old: Item | None, new: Item) -> Iterato
     saga, run = saga_and_run(partition)
 
     def event(kind: str, place: str, data: Any) -> Published:
-        detail = {"id": idempotency_key(saga, run, name, place), "saga": saga, "run": run, "data": data}
+        detail = {
+            "id": idempotency_key(saga, run, name, place, new.get("salt", "")),
+            "saga": saga,
+            "run": run,
+            "data": data,
+        }
         return Published(source_of(saga), kind, to_json(detail).decode())
 
     if name.startswith(EVENT_PREFIX) and old is None:

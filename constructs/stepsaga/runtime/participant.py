@@ -12,10 +12,11 @@ from stepsaga.journal.forward import Outcome
 from stepsaga.language.retry import Retry
 from stepsaga.language.steps import ParticipantStep
 from stepsaga.protocol.records import Record
+from stepsaga.protocol.signals import message_of
 from stepsaga.protocol.sources import Source
 from stepsaga.protocol.store import EffectRefused
 from stepsaga.runtime import rollback
-from stepsaga.runtime.code import Role, finished
+from stepsaga.runtime.code import Role, finished, is_failure
 from stepsaga.runtime.invocation import Invocation
 from stepsaga.serialization import types
 from stepsaga.serialization.shapes import storable
@@ -25,10 +26,14 @@ class InvalidArgument(Exception):
     """A value does not fit a parameter, so the function was not called."""
 
 
+class ConditionFailed(Exception):
+    """The condition of a `ctx.write` did not hold after the action had run. Unlike its namesake, it is no rejection."""
+
+
 class _Raised(Exception):
     """Sets what the user's code raised apart from what the journal did."""
 
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, error: BaseException) -> None:
         self.error = error
 
 
@@ -50,7 +55,7 @@ def _act(call: Invocation, step: ParticipantStep[..., Any]) -> Record:
         record = forward.next_attempt(journal, call.rules, call.index, previous, call.lease)
         if call.call.reply_within:
             is_resumed = previous is not None and previous.episode < record.episode
-            record = record.but(reply_schema=call.call.reply_schema, redo=call.call.redo)
+            record = record.but(reply_schema=call.call.reply_schema, irreversible=call.call.irreversible)
             record = replies.asking(journal, record, call.call.reply_within * 1000, is_resumed)
         return Outcome(record)
 
@@ -65,18 +70,18 @@ def _act(call: Invocation, step: ParticipantStep[..., Any]) -> Record:
 def _act_once(call: Invocation, step: ParticipantStep[..., Any]) -> Record:
     """The function only describes its effects, so it needs no claim: they commit with its record or not at all."""
     journal = call.journal
-    again = call.event["repeats"] or call.carry.get("replaying") or journal.header.recoveries
+    again = call.event["retries"] or call.event["redrives"] or call.carry.get("replaying") or journal.header.recoveries
     previous = call.recorded or (journal.record(call.rules.name, call.index) if again else None)
-    outcomes: dict[tuple[str, str | None], Outcome] = {}
+    outcomes: dict[tuple[str, str, str | None], Outcome] = {}
     refusal: EffectRefused | None = None
 
     def attempt(previous: Record | None) -> Outcome:
         record = forward.next_attempt(journal, call.rules, call.index, previous, 0)
         if refusal:
-            outcome = Outcome(_after(call, record, _refusal(call, refusal), step.policy.retry))
+            outcome = Outcome(_after(call, record, _refusal(call, refusal, has_other_effects=False), step.policy.retry))
         else:
             # A change to the header alone is no reason to run the function again.
-            key = (journal.header.input, record.v)
+            key = (journal.header.input, journal.header.salt, record.v)
             outcome = outcomes[key] = outcomes.get(key) or _attempt(call, step, record)
         if outcome.record.status == "failed":
             return Outcome(outcome.record.but(status="released"))
@@ -103,7 +108,8 @@ def _attempt(call: Invocation, step: ParticipantStep[..., Any], claim: Record) -
         is_found, result = False, None
         if claim.uncertain and code.probe and call.call.probe is not None:
             is_found, result = finding(code.action, _run(call, "probe", code.probe, call.call.probe))
-            claim = claim.but(uncertain=is_found)
+            # An earlier request may still be in flight, and land after the probe has looked.
+            claim = claim.but(uncertain=is_found or not code.probe_voids_key)
         if not is_found:
             result = _run(call, "action", code.action, call.call.args)
         if claim.reply_by:
@@ -166,26 +172,31 @@ def _run(call: Invocation, role: Role, function: Callable[..., Any], sources: di
         raise _Raised(InvalidArgument(error)) from None
     try:
         return finished(function, call.code.call(role, function, arguments, call.values.context))
-    except Exception as error:
+    except BaseException as error:
+        if not is_failure(error):
+            raise
         if not isinstance(error, Rejected):
             frames = traceback.walk_tb(error.__traceback__)
             call.trace = " > ".join(f"{frame.f_code.co_filename}:{line}" for frame, line in frames)
         # Only the action can say that the action had no effect.
-        raise _Raised(RuntimeError(f"the probe raised {error!r}") if role == "probe" else error) from None
+        if role == "probe":
+            raise _Raised(RuntimeError(f"the probe raised {type(error).__name__}: {message_of(error)}")) from None
+        raise _Raised(error) from None
 
 
 def _with_effects(call: Invocation, record: Record) -> Outcome:
     context = call.values.context
     events = to_json([event._asdict() for event in context.events]).decode() if context.events else None
-    return Outcome(record, [write.action for write in context.writes], events, call.call.ends)
+    return Outcome(record, [write.action for write in context.writes], events, call.call.ends, call.journal.header.salt)
 
 
-def _after(call: Invocation, claim: Record, error: Exception, retry: Retry | None) -> Record:
+def _after(call: Invocation, claim: Record, error: BaseException, retry: Retry | None) -> Record:
     """The record after an attempt that raised."""
     failure = call.failure(error)
     if isinstance(error, Rejected) and claim.status != "undoing":
         return forward.refused(call.journal, call.rules, claim, failure)
-    is_final = isinstance(error, InvalidResult | InvalidArgument) or not isinstance(error, (retry or Retry()).on)
+    is_retried = isinstance(error, (retry or Retry()).on) or not isinstance(error, Exception)
+    is_final = isinstance(error, InvalidResult | InvalidArgument | ConditionFailed) or not is_retried
     record = leases.failed(call.journal, claim, failure, spent=is_final)
     return leases.not_called(record) if isinstance(error, InvalidArgument) else record
 
@@ -194,12 +205,15 @@ def _settle(call: Invocation, claim: Record, outcome: Outcome, retry: Retry | No
     try:
         forward.settle(call.journal, outcome)
     except EffectRefused as refused:
-        outcome = Outcome(_after(call, claim, _refusal(call, refused), retry))
+        outcome = Outcome(_after(call, claim, _refusal(call, refused, claim.status != "undoing"), retry))
         forward.settle(call.journal, outcome)
     return outcome.record
 
 
-def _refusal(call: Invocation, refused: EffectRefused) -> Exception:
+def _refusal(call: Invocation, refused: EffectRefused, has_other_effects: bool) -> Exception:
+    """Return the error with which a call ends when DynamoDB refuses its writes."""
     if refused.position is None:
         return SagaError(f"DynamoDB refused the writes handed to ctx.write: {refused}")
-    return call.values.context.writes[refused.position].otherwise
+    write = call.values.context.writes[refused.position]
+    # An action that has returned may have charged a card. Only its author can say that it changed nothing.
+    return ConditionFailed(*write.otherwise.args) if write.is_default and has_other_effects else write.otherwise

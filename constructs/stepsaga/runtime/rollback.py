@@ -1,5 +1,6 @@
 """Runtime: entering the compensation chain, and its two ends, compensated and stuck."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -65,9 +66,16 @@ def _go_back(call: Invocation) -> int:
     """Decide, fence and read. Returns the rank from which the chain must run."""
     journal, caught = call.journal, call.state.get("error")
     header = journal.header if journal.header.going_back else journal.refresh()
+    leases.refuse_if_stuck(journal)
+    if header.needs_lock and journal.has_lock and caught and caught.get("step") == "lock":
+        raise signals.Halted("the lock could not be taken again")
+    leases.refuse_without_lock(journal)
     if not header.going_back and not (header.closed and header.owing):
         if header.closed:
             raise signals.Superseded("the run is already completed")
+        if caught and caught.get("Error") == signals.Superseded.__name__:
+            # The run was stuck when this execution last looked, and has been resumed since.
+            raise signals.Superseded("the run is not this execution's to drive")
         if not caught:
             raise signals.Halted("an attempt could not be undone")
         if not backward.turn_back(journal, explain(call, caught)):
@@ -122,12 +130,12 @@ def stuck(call: Invocation) -> None:
     caught = error if error and (not halted or halted.get("Error") == signals.Halted.__name__) else halted
     if signals.Superseded.__name__ in (caught.get("Error"), halted.get("Error")):
         raise signals.Superseded("the run is not this execution's to drive")
+    if call.carry.get("episode", math.inf) < journal.refresh().episode:
+        raise signals.Superseded("the run has been resumed since this execution gave up")
     failure = explain(call, caught)
     # The first compensation may have failed before it could record the decision to go back.
-    if error and halted:
+    if error and halted and not journal.header.stuck:
         backward.turn_back(journal, explain(call, error))
-    if journal.header.going_back:
-        backward.fence(journal)
     dead_letters.mark_stuck(journal, failure)
     if not journal.header.stuck:
         raise signals.Superseded("another execution has finished the run")

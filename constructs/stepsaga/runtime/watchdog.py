@@ -14,7 +14,7 @@ from stepsaga.journal.admission import digest
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.opening import FIRST_CHECK
-from stepsaga.journal.recovery import recover
+from stepsaga.journal.recovery import own_version, recover
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.records import SHARDS, Header, list_name, partition_of, run_id
@@ -80,7 +80,9 @@ def inspect(backend: Backend, run: str, ended: tuple[str, str] | None = None) ->
         status = ended[1] if ended else backend.execution_status(header.execution)
         if reason := _mend(backend, journal, header, status):
             dead_letters.mark_stuck(journal, reason)
-    dead_letters.post(journal, backend.deployment, lambda body: backend.send_letter(backend.deployment.queue, body))
+    if (stuck := journal.header.stuck) and not stuck.sent:
+        version = own_version(backend, journal.header) or backend.deployment
+        dead_letters.post(journal, version, lambda body: backend.send_letter(backend.deployment.queue, body))
     metrics.report(backend, journal)
 
 
@@ -96,17 +98,17 @@ def _mend(backend: Backend, journal: Journal, header: Header, status: str | None
         journal.move(header.but(check_at=later if overdue else min(later, header.deadline or later)))
         return None
 
-    wanted = wanted or header
-    progress = _progress(journal, wanted)
+    wanted = wanted or backward.Move(header)
+    progress = _progress(journal, wanted.header)
     stalls = header.stalls + 1 if progress == header.progress else 0
     if stalls >= _MOST_STALLS:
         return _NO_PROGRESS
     try:
-        if recover(backend, journal, wanted.but(progress=progress, stalls=stalls)):
+        if recover(backend, journal, wanted.header.but(progress=progress, stalls=stalls), wanted.unchanged):
             backend.log({"saga": journal.saga, "run": journal.run, "op": "recover", "after": status or "lost"})
     except Refused as error:
         with suppress(Unavailable):
-            journal.move(wanted)
+            journal.move(*wanted)
         return signals.failure_of(error)
     return None
 
@@ -114,6 +116,8 @@ def _mend(backend: Backend, journal: Journal, header: Header, status: str | None
 def _progress(journal: Journal, header: Header) -> str:
     items = journal.environment.store.query(journal.partition, "step#").values()
     marks = len(journal.environment.store.query(journal.partition, "mark#"))
+    # Step Functions ends an execution after a year, and a run that is waiting for longer has not stalled.
+    years = (journal.now() - header.started_at) // (signals.LONGEST_WAIT * 1000)
     return digest(
-        [header.status, marks, Counter(item["status"] for item in items), sum(i.get("tries", 0) for i in items)]
+        [header.status, years, marks, Counter(item["status"] for item in items), sum(i.get("tries", 0) for i in items)]
     )

@@ -1,0 +1,86 @@
+"""Client: moving a stuck run to another version of its saga, if everything in its journal keeps its meaning there.
+
+The check needs only the journal and the outlines that definitions carry, so it works without the saga's code.
+"""
+
+import re
+from collections import Counter
+from typing import Any
+
+from stepsaga.client.comparison import Comparison, named_nodes
+from stepsaga.journal.backward import is_owed
+from stepsaga.journal.journal import Journal
+from stepsaga.journal.renames import Translation
+from stepsaga.language.plan import input_mark
+from stepsaga.protocol.records import Header, Mark, finished_mark
+from stepsaga.protocol.wire import Deployment, Outline
+
+_REMEMBERED_MOVES = 5
+
+
+class Move:
+    """One run beside the version `target`. `own` is the version that the run is on, or None if that is deleted."""
+
+    def __init__(self, journal: Journal, own: Deployment | None, target: Deployment) -> None:
+        self._journal, self._own, self._target = journal, own, target
+        self._records = {record.name: record for record in journal.records() if not record.is_placeholder}
+        self._marks = journal.query(Mark, "mark#")
+        known = {name.split("#")[1] for name in (*self._records, *self._marks)}
+        known |= {node.name for node in named_nodes(own.outline)} if own else set()
+        self._names: dict[str, str] = {}
+        """For each name in the target, what the run calls that step or word now."""
+        for node in named_nodes(target.outline):
+            candidates = [journal.current_name(journal.stored_name(name)) for name in (node.name, *node.earlier_names)]
+            self._names[node.name] = next((name for name in candidates if name in known), candidates[0])
+
+    def obstacles(self) -> list[str]:
+        """List the differences that forbid the move."""
+        header, target = self._journal.header, self._target
+        is_forward = not header.going_back and not header.closed
+        if not is_forward and not any(is_owed(header, record) for record in self._records.values()):
+            return []
+        found = [
+            f"two of its steps would share the record of {name}; rename one"
+            for name, uses in Counter(self._names.values()).items()
+            if uses > 1
+        ]
+        if target.version < 2 and (header.salted or any(name != stored for name, stored in self._renames())):
+            found.append("it was built by stepsaga 0.1.0, which would give the run other idempotency keys")
+        renamed = target.model_copy(update={"outline": _renamed(target.outline, Translation(self._names))})
+        found += self._compared_with(renamed)
+        # What the run's own version would be blamed for too, such as an inexact schema, is no difference.
+        usual = set(self._compared_with(self._own)) if self._own else set()
+        return [difference for difference in dict.fromkeys(found) if difference not in usual]
+
+    def _compared_with(self, version: Deployment) -> list[str]:
+        return Comparison(self._journal, self._records, self._marks, self._own, version).differences()
+
+    def _renames(self) -> list[list[str]]:
+        pairs = [list(pair) for pair in self._journal.header.renames]
+        for node in named_nodes(self._target.outline):
+            for name, current in zip(_words(node, node.name), _words(node, self._names[node.name]), strict=True):
+                if name != current:
+                    pairs = [*(pair for pair in pairs if pair[0] != name), [name, self._journal.stored_name(current)]]
+        return pairs
+
+    def header(self, is_taken_back: bool) -> Header:
+        """Return the header that pins the run to exactly the version that was checked."""
+        header = self._journal.header
+        in_target = Translation({current: name for name, current in self._names.items()})
+        header = header.but(renames=self._renames(), pivot=header.pivot and in_target.item_name(header.pivot))
+        if header.definition is None:
+            return header  # Its first execution pins it, and applies what only a definition knows.
+        earlier = header.moved_from[:-1] if is_taken_back else [*header.moved_from, header.definition]
+        return header.but(definition=self._target.at.definition, repinned=True, moved_from=earlier[-_REMEMBERED_MOVES:])
+
+
+def _words(node: Outline, name: str) -> list[str]:
+    """List the names under which a step or a word stores items, if it is called `name`."""
+    return [name, *{"for_each": [finished_mark(name)], "saga": [input_mark(name)]}.get(node.kind, [])]
+
+
+def _renamed(node: Outline, names: Translation) -> Outline:
+    """Return an outline with other names, in the text of its conditions too."""
+    label = re.sub(r"(?<=ref\()[\w.-]+(?=\))", lambda root: names.word(root[0]), node.label)
+    changes: dict[str, Any] = {"label": label, "children": [_renamed(child, names) for child in node.children]}
+    return node.model_copy(update=changes | {"name": names.word(node.name)})
