@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
-from stepsaga import Context, Rejected, ref, wait
+from stepsaga import Context, Rejected, pivot, ref, wait
 from stepsaga.journal.dynamodb import DynamoStore
 from stepsaga.local import faults
 from support.tally import ORDER, Declined, Order, runner
@@ -100,6 +100,28 @@ def test_an_exactly_once_step_that_never_committed_is_not_compensated(stock):
 def test_a_recorded_exactly_once_step_is_not_run_by_a_retry(stock, shop):
     stock[0].run({"id": "o-1", "total": 1}, fail={"take": [faults.LostReply()]})
     assert shop.log == ["take", "b"]
+
+
+@pytest.mark.parametrize(
+    ("options", "otherwise", "as_pivot", "status", "log"),
+    [
+        ({}, None, False, "compensated", ["charge", "refund"]),
+        ({}, None, True, "stuck", ["charge"]),
+        ({}, OutOfStock(), False, "compensated", ["charge"]),
+        ({"exactly_once": True}, None, False, "compensated", ["charge"]),
+        ({"exactly_once": True}, None, True, "compensated", ["charge"]),
+    ],
+)
+def test_after_other_effects_a_failed_condition_is_no_rejection(shop, aws, options, otherwise, as_pivot, status, log):
+    @shop.participant.step(**options)
+    def charge(ctx: Context) -> None:
+        shop.log.append("charge")
+        check = {"TableName": "progress", "Key": {"pk": "a", "sk": "b"}, "ConditionExpression": "attribute_exists(pk)"}
+        ctx.write({"ConditionCheck": check}, otherwise=otherwise)
+
+    charge.compensation(lambda: shop.log.append("refund"))
+    run = runner(pivot(charge) if as_pivot else charge).run(ORDER)
+    assert (run.status, run.failure.error, shop.log) == (status, "OutOfStock" if otherwise else "ConditionFailed", log)
 
 
 def test_a_write_that_dynamodb_refuses_says_why(shop, aws):

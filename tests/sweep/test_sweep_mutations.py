@@ -76,7 +76,7 @@ MUTATIONS = [
          "    send(body.decode())", "    with __import__('contextlib').suppress(Exception): send(body.decode())",
          ONE, "unfinished"),
     case("the door is fenced", backward.fence,
-         "if r.door and", "if False and", TWO, "out-of-order uncompensated"),
+         "if r.door and", "if False and", TWO, "out-of-order uncompensated", depth=2),
     case("an attempt's mark stops its steps", forward.advance,
          "absent=decided", "absent=()", ATTEMPT, "out-of-order uncompensated"),
     case("a redrive cannot pass the claim", external.bracket,
@@ -94,7 +94,7 @@ MUTATIONS = [
     case("events commit with the record", participant._with_effects,
          "if context.events else None", "if context.events and record.attempts < 2 else None", ONE, "outbox"),
     case("a run stays on its version", recovery.recover,
-         "    target = ", "    header = header.but(definition=None, repinned=True)\n    target = ", TWO, "unpinned"),
+         "    target = ", "    header = header.but(definition=None, repinned=bool(header.definition))\n    target = ", TWO, "unpinned"),
 ]
 # fmt: on
 

@@ -7,6 +7,7 @@ from stepsaga.cli.deployed import Deployed
 from stepsaga.client import Run
 from stepsaga.client.resolution import Verdict
 from stepsaga.protocol.failure import Failure, label_of
+from stepsaga.protocol.signals import KEY_EXPIRED, LATE_SUCCESS
 
 
 class Hint(NamedTuple):
@@ -35,7 +36,7 @@ def _for_stuck_run(deployed: Deployed, run: Run, stuck: Failure) -> Iterator[Hin
         return deployed.command("resolve", run.key, step, verdict, options=options)
 
     # Resuming does not clear these two errors. The run would be stuck again until the step has a verdict.
-    if stuck.error == "IdempotencyKeyExpired":
+    if stuck.error == KEY_EXPIRED:
         yield Hint(
             f"{step} may have taken effect, and its idempotency key is too old for a safe retry.\n"
             f"Look up the key{f' {owed.idempotency_key}' if owed else ''} in the service that it calls.\n\n"
@@ -44,7 +45,7 @@ def _for_stuck_run(deployed: Deployed, run: Run, stuck: Failure) -> Iterator[Hin
         )
         yield Hint("If it had no effect:", resolve("not_done", "WHAT YOU FOUND"))
         yield Hint("Then resume the run:", resume)
-    elif stuck.error == "LateSuccess":
+    elif stuck.error == LATE_SUCCESS:
         yield Hint(
             f"{step} succeeded after the run had gone another way, and nothing can compensate it.\n"
             "Undo it by hand, and record that you did:",

@@ -14,7 +14,7 @@ from stepsaga.client.listing import FOR_EVER, Listing
 from stepsaga.client.run import Run
 from stepsaga.errors import InvalidInput, KeyConflict, Refused, SagaError, UnknownRun
 from stepsaga.journal import backward, opening, replies
-from stepsaga.journal.admission import admit, is_duplicate
+from stepsaga.journal.admission import admit, is_duplicate, key_spellings
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.recovery import own_version, recover
@@ -67,31 +67,42 @@ class SagaClient:
         self.saga = saga
         self._input_model = input_model
 
+    @property
+    def _input_type(self) -> Any:
+        return self.saga.input if self.saga else self._input_model
+
+    def _spellings(self, key: object) -> Sequence[str]:
+        return key_spellings(self.backend.deployment.opening, key, self._input_type)
+
     def _journal(self, key: object) -> Journal:
-        return Journal(self.backend, self.backend.deployment.at.saga, run_id(str(key)))
+        """Return the journal of the run that has this business key, however the key is spelled."""
+        first, *others = self._spellings(key)
+        return opening.journal_for(self.backend, self.backend.deployment.at.saga, first, others)
+
+    def _exact_journal(self, run: str) -> Journal:
+        return Journal(self.backend, self.backend.deployment.at.saga, run)
 
     def _run(self, journal: Journal) -> Run:
         return Run(journal, self.backend.deployment.outline, self.saga, self.backend)
 
-    def start(self, input: Any, *, key: str | None = None, wait: bool = False) -> Run:
+    def start(self, input: Any, *, key: object = None, wait: bool = False) -> Run:
         """Begin a run, or return the one that has this business key. `key` is for a saga that names none.
 
         Once this returns, the run is in the journal and will be finished, even if its execution never starts.
         """
         backend, deployment = self.backend, self.backend.deployment
-        key = None if key is None else str(key)
-        admitted = admit(
-            deployment.opening, encode(input, "the input"), self.saga.input if self.saga else self._input_model
-        )
-        if key is not None and admitted.key not in (None, key):
+        admitted = admit(deployment.opening, encode(input, "the input"), self._input_type)
+        given_keys = () if key is None else self._spellings(key)
+        if given_keys and admitted.key not in (None, *given_keys):
             raise InvalidInput(f"key={key!r} contradicts the input, whose business key is {admitted.key!r}")
-        journal = self._journal(next(k for k in (admitted.key, key, backend.token()) if k is not None))
+        own_key = next(each for each in (admitted.key, *given_keys, backend.token()) if each is not None)
+        journal = opening.journal_for(backend, deployment.at.saga, own_key, admitted.other_keys)
         header = opening.new_header(journal, admitted, deployment.opening.forward_only)
         express = deployment.express != "none"
         journal.assume(header.but(check_at=header.started_at + _EXPRESS_CHECK) if express else header)
         journal.save()
         header = journal.header
-        if not is_duplicate(header, admitted):
+        if not is_duplicate(header, admitted, journal.fetch):
             raise KeyConflict(f"run {journal.run!r} exists, with other input; use another business key")
 
         if header.untouched:
@@ -143,7 +154,7 @@ class SagaClient:
         runs: dict[str, Run] = {}
         while len(runs) < limit and (entries := listing.take(limit - len(runs))):
             for item in filter(None, store.read([(entry.partition, HEADER) for entry in entries])):
-                journal = self._journal(item["run"])
+                journal = self._exact_journal(item["run"])
                 header = journal.assume(Header.parse(item))
                 run = self._run(journal)
                 matches = status in (None, run.status) or (status == "open" and not header.finished)
@@ -275,7 +286,7 @@ class SagaClient:
 
     def _waiting(self, token: str) -> tuple[Journal, Record]:
         run, step, index, secret = replies.parse_token(token)
-        journal = self._journal(run)
+        journal = self._exact_journal(run_id(run))
         record = journal.record(journal.current_name(step), index)
         if not record or not record.secret or not hmac.compare_digest(record.secret.encode(), secret.encode()):
             raise UnknownRun("no step has issued that reply token")

@@ -1,18 +1,31 @@
 """Journal rules: how a run begins, and how an execution joins one."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from stepsaga.errors import InvalidInput, SagaError
 from stepsaga.journal.admission import Admitted
-from stepsaga.journal.journal import Journal
-from stepsaga.protocol.records import FORMAT, Header
+from stepsaga.journal.journal import Environment, Journal
+from stepsaga.protocol.records import FORMAT, HEADER, Header, partition_of, run_id
 
 # DescribeExecution is eventually consistent, and most runs are over well before this.
 FIRST_CHECK = 120_000
 # Each rewrite of the header, and each claim that checks it, pays twice for every started kilobyte of it. An input
 # in an item of its own avoids that for one more round trip, which costs a step more than it does a client.
 _INLINE_IN_A_CLIENT, _INLINE_IN_A_STEP = 400, 1_500
+
+
+def journal_for(environment: Environment, saga: str, key: str, other_spellings: Sequence[str] = ()) -> Journal:
+    """Return the journal of the run with this business key. If there is none, it is the one that such a run would have.
+
+    A run may be stored under another spelling of its key, such as "1.0" for "1". One spelling costs no read.
+    """
+    runs = [run_id(spelling) for spelling in (key, *other_spellings)]
+    if other_spellings:
+        headers = environment.store.read([(partition_of(saga, run), HEADER) for run in runs])
+        runs = [run for run, header in zip(runs, headers, strict=True) if header] or runs
+    return Journal(environment, saga, runs[0])
 
 
 def stow_input(journal: Journal, text: str, inline: int = _INLINE_IN_A_STEP) -> str:

@@ -17,7 +17,7 @@ from stepsaga.runtime import rollback
 from stepsaga.runtime.flow import Unworkable, holds
 from stepsaga.runtime.invocation import Invocation
 from stepsaga.serialization import types
-from stepsaga.serialization.shapes import inexact
+from stepsaga.serialization.shapes import inexact, untyped
 
 # Step Functions puts the service's name first. A bare name comes from inside a function, which has then run.
 _THROTTLE = re.compile(r"\w+\.(TooManyRequests|Throttling|ProvisionedThroughputExceeded)Exception")
@@ -124,7 +124,11 @@ def review(call: Invocation) -> None:
 
 def _on_reply(call: Invocation, external: ExternalCall, claim: Record) -> Record:
     journal = call.journal
-    text = call.values.reply = to_json(call.state["result"]).decode()
+    try:
+        text = call.values.reply = untyped(call.state["result"])
+    except ValueError as error:
+        unusable = call.failure(InvalidResult(f"the reply cannot be used: {error}"), claim.step)
+        return leases.failed(journal, claim, unusable, spent=True)
 
     def says(test: Test | None) -> bool:
         return test is not None and holds(call, test)

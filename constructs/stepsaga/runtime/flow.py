@@ -17,7 +17,7 @@ from stepsaga.protocol.wire import Binding, Test
 from stepsaga.runtime import rollback
 from stepsaga.runtime.code import finished, is_failure
 from stepsaga.runtime.invocation import Invocation
-from stepsaga.serialization import types
+from stepsaga.serialization import types, unset
 
 
 class Unworkable(Exception):
@@ -100,6 +100,10 @@ def sleep(call: Invocation) -> None:
     call.extras["seconds"] = seconds
 
 
+def _entity(call: Invocation) -> str:
+    return unset.without_marks(call.values.text(call.call.source or {}))
+
+
 def lock(call: Invocation) -> None:
     journal = call.journal
     if journal.refresh().needs_lock:
@@ -107,7 +111,7 @@ def lock(call: Invocation) -> None:
     forward.require_forward(journal)
     if journal.header.closed:
         return
-    if holder := locks.acquire(journal, call.values.text(call.call.source or {})):
+    if holder := locks.acquire(journal, _entity(call)):
         if journal.now() < journal.header.started_at + call.call.patience * 1000:
             raise signals.Locked(f"run {holder} holds the lock")
         raise Unworkable(call.failure(LockTimeout(f"run {holder} still holds the lock")))
@@ -117,7 +121,7 @@ def _lock_again(call: Invocation) -> None:
     """Take the lock for a run that a late reply has reopened. When the state's retries run out, the run is stuck."""
     journal = call.journal
     leases.refuse_if_stuck(journal)
-    if holder := locks.acquire(journal, call.values.text(call.call.source or {})):
+    if holder := locks.acquire(journal, _entity(call)):
         raise signals.Locked(f"run {holder} holds the lock")
     # After a conflict the header may tell of a later reopening, for which the lock must be taken again.
     if not journal.move(journal.header.but(needs_lock=False)) and journal.header.needs_lock:

@@ -1,10 +1,11 @@
 """Runtime: one call from a state machine, joined to its run."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from stepsaga import errors
 from stepsaga.journal import forward
@@ -12,17 +13,17 @@ from stepsaga.journal.admission import Admitted, admit, is_duplicate, normal_inp
 from stepsaga.journal.host import Host
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.leases import CLOCK_MARGIN
-from stepsaga.journal.opening import new_header, stow_input
+from stepsaga.journal.opening import journal_for, new_header, stow_input
 from stepsaga.journal.replies import token_for
 from stepsaga.journal.values import Values
 from stepsaga.language.context import Context
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Header, Record, check_format, positions, record_name, run_id
+from stepsaga.protocol.records import Header, Record, check_format, positions, record_name
 from stepsaga.protocol.wire import Call, Opening, Shape, StepRules
 from stepsaga.runtime.code import Code
 from stepsaga.serialization import types
-from stepsaga.serialization.shapes import conform, inexact
+from stepsaga.serialization.shapes import conform, encode, inexact
 
 _LARGEST_OUTPUT = 64_000
 # A state's input that is older than this, in milliseconds, may be about a run that has since been deleted.
@@ -70,8 +71,8 @@ class Invocation:
         assert self.call.step is not None
         return self.call.step
 
-    def _journal(self, run: str) -> Journal:
-        journal = self.journal = Journal(self.host, self.call.at.saga, run)
+    def _journal(self, key: str, other_spellings: Sequence[str] = ()) -> Journal:
+        journal = self.journal = journal_for(self.host, self.call.at.saga, key, other_spellings)
         journal.join, journal.has_lock = self._join, self.call.at.has_lock
         return journal
 
@@ -104,8 +105,10 @@ class Invocation:
         try:
             if field := inexact(start):
                 raise errors.InvalidInput(f"Step Functions may round {field}; send it as text, or use SagaClient.start")
-            admitted = self._admitted = self._admit(to_json(start).decode())
-            journal = self._journal(run_id(self.state["execution"] if admitted.key is None else admitted.key))
+            admitted = self._admitted = self._admit(encode(start, "the input"))
+            journal = self._journal(
+                self.state["execution"] if admitted.key is None else admitted.key, admitted.other_keys
+            )
             if not self.event.get("redrives"):
                 forward_only = _opening(self.state["open"]).forward_only
                 journal.assume(new_header(journal, admitted, forward_only, self.state["execution"]))
@@ -123,7 +126,7 @@ class Invocation:
     def _join(self, header: Header) -> Header:
         if self._salt not in (None, header.salt):
             raise signals.Superseded("the run was deleted, and another has its business key")
-        if self._admitted and not is_duplicate(header, self._admitted):
+        if self._admitted and not is_duplicate(header, self._admitted, self.journal.fetch):
             raise signals.KeyConflict("a run with this business key has other input")
         if header.definition == self.call.at.definition:
             return header

@@ -6,18 +6,18 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from stepsaga.errors import Refused, SagaError, UnknownRun
 from stepsaga.journal import backward, dead_letters
-from stepsaga.journal.admission import digest
+from stepsaga.journal.admission import digest, key_spellings
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.opening import FIRST_CHECK
+from stepsaga.journal.opening import FIRST_CHECK, journal_for
 from stepsaga.journal.recovery import own_version, recover
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import SHARDS, Header, list_name, partition_of, run_id
+from stepsaga.protocol.records import SHARDS, Header, list_name, partition_of
 from stepsaga.protocol.store import Entry, Unavailable, Window, entries
 from stepsaga.runtime import metrics
 from stepsaga.serialization.shapes import dig
@@ -33,15 +33,15 @@ _NO_PROGRESS = Failure(error=signals.NO_PROGRESS, cause=f"{_MOST_STALLS} recover
 
 def on_status_event(backend: Backend, detail: dict[str, Any]) -> None:
     """The fast path. An event that is lost, or has no input to find the run by, is left to the schedule."""
-    if detail.get("error") == signals.COMPENSATED or not detail.get("input"):
+    if detail.get("error") in (signals.COMPENSATED, signals.InvalidInput.__name__) or not detail.get("input"):
         return
-    started, path = from_json(detail["input"]), backend.deployment.opening.key
+    started, opening = from_json(detail["input"]), backend.deployment.opening
     if isinstance(started, dict) and "stepsaga" in started:
-        key = started.get("run")
+        keys = [str(started.get("run"))]
     else:
-        key = detail["name"] if path is None else dig(started, path)
+        keys = key_spellings(opening, detail["name"] if opening.key is None else dig(started, opening.key), None)
     with suppress(UnknownRun):
-        run = run_id(key if isinstance(key, str) else to_json(key).decode())
+        run = journal_for(backend, backend.deployment.at.saga, keys[0], keys[1:]).run
         inspect(backend, run, ended=(detail["name"], detail["status"]))
 
 
