@@ -222,6 +222,16 @@ def test_the_input_must_be_read_whole():
     )
 
 
+def test_a_loops_items_must_be_read_whole():
+    batch = create_model("Batch", __base__=Order, lines=(list[create_model("Article", code=(str, ""))], []))
+
+    def steps(model):
+        return lambda s: [for_each(ref(model).lines, s.step("a")), pivot(s.step("p")), s.step("z")]
+
+    message = refusal(stuck(steps(Order), input=lines(2)), steps(batch), input=batch)
+    assert "an item of 'for_each a' does not fit its new type: it has the field 'sku'" in message
+
+
 def test_a_reply_that_may_still_come_must_be_read_whole():
     local = stuck(lambda s: [pivot(s.step("p")), s.callback("z")], {"p": [None]})
     changed = lambda s: [pivot(s.step("p")), s.step("z", callback=True, reply=Line, reply_within=60)]  # noqa: E731

@@ -41,6 +41,6 @@ def test_pairs_of_faults(example):
 
 
 def test_the_sweep_notices_a_release_that_keeps_the_stock(monkeypatch):
-    monkeypatch.setattr("backends.stock.Stock.release", lambda stock, key: stock.reservations.undo(key))
+    monkeypatch.setattr("backends.stock.Stock._put_back", lambda stock, held: [])
     report = check_in_memory(CHECKOUT, only="Reject at arrange_shipment")
     assert [violation.rule for violation in report.violations] == ["not-restored"]

@@ -32,7 +32,7 @@ MUTATIONS = [
          'header.status == "running"', 'header.status in ("running", "completed")',
          ONE, "wrong-ending"),
     case("2: a claim requires the header not to be going back", forward.advance,
-         "guarded=guarded", "guarded=False", PARALLEL, "out-of-order uncompensated"),
+         "guarded=guarded", "guarded=False", PARALLEL, "out-of-order uncompensated", depth=2),
     case("2: the pivot moves the header to committing", forward.advance,
          'status="committing", ', "", PIVOT, "wrongly-compensated"),
     case("2: a done record is replayed", forward._may_run_again,
@@ -94,7 +94,8 @@ MUTATIONS = [
     case("events commit with the record", participant._with_effects,
          "if context.events else None", "if context.events and record.attempts < 2 else None", ONE, "outbox"),
     case("a run stays on its version", recovery.recover,
-         "    target = ", "    header = header.but(definition=None, repinned=bool(header.definition))\n    target = ", TWO, "unpinned"),
+         "    target = ", "    header = header.but(definition=None, repinned=bool(header.definition))\n    target = ",
+         TWO, "unpinned"),
 ]
 # fmt: on
 

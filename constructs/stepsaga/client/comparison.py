@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
-from stepsaga.client.schemas import field_names, misfit
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.values import KEPT, NULL, chunk_name
+from stepsaga.journal.values import KEPT, chunk_name
 from stepsaga.language.plan import input_mark
 from stepsaga.protocol.records import Mark, Record, finished_mark, mark_name, positions, record_name
 from stepsaga.protocol.wire import Deployment, Outline
+from stepsaga.serialization import unset
+from stepsaga.serialization.evolution import field_names, misfit
 
 _NO_RESULT = '{"type":"null"}'
 
@@ -184,10 +185,8 @@ class Comparison:
         if replayed and (before := self._before.get(loop.name)) and before.label != loop.label:
             self._found.append(f"the run has stored the items of {before.label}, and the loop is now over {loop.label}")
         for chunk in self._journal.query(Mark, chunk_name(loop.name, index, 0).removesuffix("0#")).values():
-            if loop.json_schema and (
-                problem := misfit(self._journal.fetch(chunk.value or NULL), loop.json_schema, each=True)
-            ):
-                self._found.append(f"an item of '{loop.name}' does not fit its new type: {problem}")
+            for item in unset.parse(self._journal.fetch(chunk.value or "[]")):
+                self._check_value(f"an item of '{loop.name}'", unset.dump(item), loop.json_schema)
         items = []
         for item in (f"{index}{number}#" for number in range(count)):
             body = self._follow(loop.children[0], item, replayed)

@@ -91,7 +91,10 @@ class Scope:
         if name == "<lambda>" and any(p.name not in bound and p.default is p.empty for p in types.parameters(function)):
             report("a lambda cannot say which values it needs; write a function with annotated parameters")
             return {}
-        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        if any(
+            is_lazy(function)
+            for is_lazy in (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+        ):
             report(f"{name} is async or a generator, so calling it does nothing; make it a plain function")
         try:
             hints = types.hints(function)
