@@ -1,11 +1,17 @@
 # Needs Python 3.11 or later, Node, npm and make. Everything is installed inside this folder.
 PYTHON ?= python3
 MINISTACK := 1.5.33
+# For `test-newest`. jsonatapy has no wheels for a later Python yet.
+NEWEST_PYTHON ?= python3.14
 
 BIN := .venv/bin
 export JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION := 20
 
-.PHONY: demo test sweep lint bench test-on-aws install
+# The tests that need only the base install.
+CORE_TESTS := tests/core tests/simulator tests/sweep tests/test_install.py tests/test_loading.py \
+	$(patsubst %,tests/cli/test_cli_%.py,check describe inputs mistakes run) --ignore tests/core/test_docs.py
+
+.PHONY: demo test test-lowest test-newest sweep lint bench test-on-aws install
 
 demo: .venv/.installed
 	CDK_OUTDIR=cdk.out $(BIN)/python app.py
@@ -15,6 +21,17 @@ demo: .venv/.installed
 test: install
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
+# The core tests without the cdk extra: on the lowest versions that pyproject.toml allows, and on the newest Python.
+test-lowest: INTERPRETER := $(PYTHON)
+test-lowest: RESOLUTION := lowest-direct
+test-newest: INTERPRETER := $(NEWEST_PYTHON)
+test-newest: RESOLUTION := highest
+test-lowest test-newest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(INTERPRETER) .tools/$@
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools/$@ --resolution $(RESOLUTION) \
+		--reinstall-package stepsaga '.[test]'
+	.tools/$@/bin/pytest -n 2 $(CORE_TESTS)
+
 # The sweeps of the examples on their synthesized stacks, which `test` only samples.
 sweep: .venv/.installed
 	FULL_SWEEP=1 $(BIN)/pytest -n 2 tests/examples/test_example_sweeps.py -k synthesized
@@ -22,6 +39,7 @@ sweep: .venv/.installed
 lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 bench: install

@@ -5,7 +5,7 @@ import boto3
 import pytest
 
 from stepsaga.errors import SagaError
-from stepsaga.loading import load, placeholders_used, settings
+from stepsaga.loading import load, settings
 
 
 @pytest.fixture
@@ -58,7 +58,6 @@ def test_placeholders_fill_unset_variables_only_during_the_import(write, monkeyp
     write("shop.py", "import os\nseen = os.environ['SHOP_TABLE'], os.environ['SHOP_QUEUE']")
     assert load("shop:seen") == ("t", "real")
     assert "SHOP_TABLE" not in os.environ
-    assert placeholders_used("shop:seen") == {"SHOP_TABLE": "t"}
 
 
 def test_placeholder_credentials_do_not_reach_later_clients(write):

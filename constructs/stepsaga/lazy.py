@@ -1,4 +1,4 @@
-"""Imports that wait for their first use, so that `--help` and pytest's start-up load neither pydantic nor CDK."""
+"""Delays imports until their first use, so that `--help` and pytest's start-up load neither pydantic nor CDK."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -7,9 +7,13 @@ from typing import Any
 
 
 def exports(package: str, modules: Sequence[str]) -> Callable[[str], Any]:
-    """Return a package's `__getattr__`, which finds each name of its `__all__` in the first module that has it.
+    """Return a `__getattr__` for a package, which imports each name of its `__all__` when the name is first used.
 
-    `modules` are named from `stepsaga` down. A name may also be that of one of the modules.
+    Args:
+        package: The package's `__name__`.
+        modules: The modules that define the names, relative to `stepsaga`. They are imported in this order until one
+            has the name, so the cheapest should come first. A submodule of the package that is listed here can
+            itself be an exported name.
     """
 
     def find(name: str) -> Any:
@@ -17,13 +21,17 @@ def exports(package: str, modules: Sequence[str]) -> Callable[[str], Any]:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         if f"{package}.{name}".removeprefix("stepsaga.") in modules:
             return import_module(f"{package}.{name}")
-        homes = (import_module(f"stepsaga.{module}") for module in modules)
-        return next(getattr(home, name) for home in homes if hasattr(home, name))
+        imported = (import_module(f"stepsaga.{module}") for module in modules)
+        return next(getattr(module, name) for module in imported if hasattr(module, name))
 
     return find
 
 
 def is_machine(value: object) -> bool:
-    """Whether it is a SagaMachine, without importing CDK to find out."""
+    """Return whether a value is a SagaMachine, without importing CDK.
+
+    Args:
+        value: Any object. It cannot be a SagaMachine unless `stepsaga.cdk` has been imported already.
+    """
     cdk = sys.modules.get("stepsaga.cdk")
     return cdk is not None and isinstance(value, cdk.SagaMachine)

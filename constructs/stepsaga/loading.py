@@ -1,4 +1,7 @@
-"""Imports a user's saga outside Lambda, under the module names that it has inside."""
+"""Imports a user's saga for a CDK app, a test or the command line, and reads the project's settings.
+
+A saga refers to its steps and types by module name, so each module must get the name that it will have on Lambda.
+"""
 
 import importlib
 import os
@@ -13,13 +16,19 @@ from types import ModuleType
 from typing import Any
 
 from stepsaga.errors import SagaError
-
-_used: dict[str, dict[str, str]] = {}
+from stepsaga.extras import CDK_MODULES, MissingExtra, require_cdk_extra
 
 
 @dataclass(frozen=True)
 class Settings:
-    """A project's `[tool.stepsaga]`. `paths` are the absolute source roots, without `root` itself."""
+    """The `[tool.stepsaga]` table of a project's pyproject.toml.
+
+    Args:
+        root: The folder of pyproject.toml, or the working directory if there is no such file.
+        paths: The absolute source roots, not including `root`.
+        env: Placeholder values for environment variables that the user's modules read when they are imported.
+        table: The whole table, for settings that other modules read.
+    """
 
     root: Path
     paths: tuple[Path, ...]
@@ -28,7 +37,12 @@ class Settings:
 
 
 def settings(start: Path | None = None) -> Settings:
-    """Read the pyproject.toml nearest to `start`, or else to the working directory."""
+    """Read and check a project's settings.
+
+    Args:
+        start: Where to begin looking upwards for pyproject.toml. If it is not given, or no file is found from there,
+            the search begins at the working directory.
+    """
     here = Path.cwd()
     start = (start or here).resolve()
     files = (folder / "pyproject.toml" for folder in (start, *start.parents, here, *here.parents))
@@ -53,35 +67,52 @@ def settings(start: Path | None = None) -> Settings:
 
 
 def load(target: str) -> Any:
-    """Import `module:name` or `file.py:name`, with the project's source roots and placeholders."""
+    """Import a saga, or any other object, under the module name that it will have on Lambda.
+
+    The project's source roots are added to `sys.path`. During the import, unset environment variables have the
+    placeholder values from `[tool.stepsaga.env]`.
+
+    Args:
+        target: `module:name` or `file.py:name`.
+
+    Raises:
+        SagaError: The module or the name does not exist, or the module needs a package or a variable that is missing.
+    """
     where, _, name = target.rpartition(":")
     if not where or not name.isidentifier():
         raise SagaError(f"cannot load {target!r}: write module:name or file.py:name, as in saga.py:checkout")
-    module, used = _import_place(where)
-    _used[target] = _used.get(target, {}) | used
+    module = load_module(where)
     if not hasattr(module, name):
         raise SagaError(f"{where} has no {name!r}; it defines: {_listed(_names_in(module))}")
     return getattr(module, name)
 
 
 def load_module(where: str) -> ModuleType:
-    """Import `module` or `file.py`, as `load` would."""
-    return _import_place(where)[0]
+    """Import a module in the same way as `load`.
 
-
-def placeholders_used(target: str) -> dict[str, str]:
-    """The placeholders that stood in for unset variables while `load(target)` imported it."""
-    return dict(_used.get(target, {}))
+    Args:
+        where: A dotted module name, or a file that ends in `.py`.
+    """
+    if where.endswith(".py"):
+        return _import_file(Path(where))
+    if not all(where.split(".")) or {"/", "\\"} & set(where):
+        raise SagaError(f"cannot load {where!r}: give a file that ends in .py, or a dotted module name")
+    project = settings()
+    return _import(where, project, [*project.paths, project.root])
 
 
 @contextmanager
-def placeholders(project: Settings) -> Iterator[dict[str, str]]:
-    """Set the project's placeholders for unset variables until the block ends, and yield those."""
+def placeholders(project: Settings) -> Iterator[None]:
+    """Give unset environment variables their placeholder values until the block ends.
+
+    Args:
+        project: The settings that hold the placeholders.
+    """
     unset = {name: value for name, value in project.env.items() if name not in os.environ}
     session = getattr(sys.modules.get("boto3"), "DEFAULT_SESSION", None)
     os.environ.update(unset)
     try:
-        yield unset
+        yield
     finally:
         for name in unset:
             os.environ.pop(name, None)
@@ -100,16 +131,7 @@ def _read_table(file: Path) -> dict[str, Any]:
     return table
 
 
-def _import_place(where: str) -> tuple[ModuleType, dict[str, str]]:
-    if where.endswith(".py"):
-        return _import_file(Path(where))
-    if not all(where.split(".")) or {"/", "\\"} & set(where):
-        raise SagaError(f"cannot load {where!r}: give a file that ends in .py, or a dotted module name")
-    project = settings()
-    return _import(where, project, [*project.paths, project.root])
-
-
-def _import_file(given: Path) -> tuple[ModuleType, dict[str, str]]:
+def _import_file(given: Path) -> ModuleType:
     file = given.parent.resolve() / given.name
     if not file.is_file():
         nearby = sorted(path.name for path in file.parent.glob("*.py"))
@@ -120,30 +142,34 @@ def _import_file(given: Path) -> tuple[ModuleType, dict[str, str]]:
     if any("." in part for part in parts):
         raise SagaError(f"{given} cannot be imported, because a module name cannot hold a dot; rename it")
     name = ".".join(parts).removesuffix(".__init__")
-    module, used = _import(name, project, [root, *project.paths, project.root])
+    module = _import(name, project, [root, *project.paths, project.root])
     found = getattr(module, "__file__", None)
     if not found or not file.samefile(found):
         raise SagaError(f"{given} would be the module {name!r}, but that is already {module!r}; rename it")
-    return module, used
+    return module
 
 
 def _source_root(file: Path, project: Settings) -> Path:
-    """The nearest source root above the file, or else the folder above its outermost package."""
+    """Return the nearest source root above the file, or else the folder above its outermost package."""
     roots = [folder for folder in file.parents if folder in project.paths]
     return roots[0] if roots else next(f for f in file.parents if not (f / "__init__.py").is_file())
 
 
-def _import(name: str, project: Settings, roots: list[Path]) -> tuple[ModuleType, dict[str, str]]:
+def _import(name: str, project: Settings, roots: list[Path]) -> ModuleType:
     folders = list(dict.fromkeys(map(str, roots)))
     sys.path[:0] = [folder for folder in folders if folder not in sys.path]
     importlib.invalidate_caches()
-    with placeholders(project) as used:
+    with placeholders(project):
         try:
-            return importlib.import_module(name), used
+            return importlib.import_module(name)
+        except MissingExtra:
+            raise
         except ModuleNotFoundError as error:
+            if error.name in CDK_MODULES:
+                require_cdk_extra()
             if not f"{name}.".startswith(f"{error.name}."):
                 raise SagaError(
-                    f"{_place(error)} imports {error.name!r}, which was not found; install it, "
+                    f"{_failing_line(error)} imports {error.name!r}, which was not found; install it, "
                     "or add its source root to [tool.stepsaga] paths in pyproject.toml"
                 ) from error
             raise SagaError(
@@ -157,14 +183,16 @@ def _import(name: str, project: Settings, roots: list[Path]) -> tuple[ModuleType
                 raise
             example = "us-east-1" if variable.endswith("REGION") else "placeholder"
             raise SagaError(
-                f"{_place(error)} needs the environment variable {variable} when it is imported; set it, "
+                f"{_failing_line(error)} needs the environment variable {variable} when it is imported; set it, "
                 f'or add {variable} = "{example}" under [tool.stepsaga.env] in '
                 f"{project.root / 'pyproject.toml'}"
             ) from error
 
 
 def _missing_variable(error: Exception) -> str | None:
-    if (type(error).__module__, type(error).__name__) == ("botocore.exceptions", "NoRegionError"):
+    """Return the name of the environment variable whose absence caused the error, if that was the cause."""
+    botocore = sys.modules.get("botocore.exceptions")
+    if botocore and isinstance(error, botocore.NoRegionError):
         return "AWS_DEFAULT_REGION"
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     if isinstance(error, KeyError) and frame.f_locals.get("self") is os.environ:
@@ -172,8 +200,8 @@ def _missing_variable(error: Exception) -> str | None:
     return None
 
 
-def _place(error: Exception) -> str:
-    """The innermost line of the traceback that is the user's to change."""
+def _failing_line(error: Exception) -> str:
+    """Return `file:line` of the traceback's innermost frame outside the import system, `os` and the AWS SDK."""
     libraries = {"os", "importlib", "boto3", "botocore"}
     return [
         f"{frame.f_code.co_filename}:{line}"
@@ -183,6 +211,7 @@ def _place(error: Exception) -> str:
 
 
 def _modules_beside(name: str, roots: list[Path]) -> list[str]:
+    """List the modules in the package where `name` was expected, to suggest in an error message."""
     package = name.split(".")[:-1]
     return sorted(
         {
@@ -195,13 +224,15 @@ def _modules_beside(name: str, roots: list[Path]) -> list[str]:
 
 
 def _names_in(module: ModuleType) -> list[str]:
-    """The module's sagas if it has any, since a saga is nearly always what was meant."""
+    """List the names to suggest for a misspelled one: the module's sagas if it has any, or else all public names."""
+    from stepsaga.language.saga import Saga  # It imports pydantic, which reading the settings does not need.
+
     public = {
         name: value
         for name, value in vars(module).items()
         if not name.startswith("_") and not isinstance(value, ModuleType)
     }
-    return sorted([name for name, value in public.items() if type(value).__name__ == "Saga"] or public)
+    return sorted([name for name, value in public.items() if isinstance(value, Saga)] or public)
 
 
 def _listed(names: list[str]) -> str:

@@ -13,6 +13,7 @@ from aws_cdk import App, Stack, aws_lambda
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.bundle_dependencies import Target, install
 from stepsaga.errors import SagaError
+from support.command_line import ROOT
 
 LOCAL_RUNTIME = aws_lambda.Runtime(f"python3.{sys.version_info.minor}", aws_lambda.RuntimeFamily.PYTHON)
 
@@ -175,6 +176,19 @@ def test_a_package_ships_under_its_name_with_what_it_declares(folder, tmp_path):
     [asset] = synth(Bundle.package("store"), tmp_path / "out")
     assert {"store/orders.py", "rates.py"} <= contents(asset).keys()
     assert not (asset / "neighbour.py").exists()
+
+
+@pytest.mark.parametrize(
+    "requirement", ["stepsaga", "stepsaga[cdk]", f"stepsaga[cdk] @ {ROOT.as_uri()}"], ids=["name", "extra", "url"]
+)
+def test_a_package_that_requires_stepsaga_gets_only_what_the_handlers_import(folder, tmp_path, requirement):
+    write(folder / "store-1.0.dist-info/METADATA", f"Name: store\nVersion: 1.0\nRequires-Dist: {requirement}\n")
+    [asset] = synth(Bundle.package("store"), tmp_path / "out")
+    pydantics_own = {"annotated_types", "pydantic_core", "typing_extensions", "typing_inspection"}
+    shipped = {path.stem for path in asset.iterdir() if path.suffix != ".dist-info"}
+    assert shipped == {"store", "stepsaga", "fastjsonschema", "pydantic", *pydantics_own}
+    packages = {path.parent.name for path in asset.glob("stepsaga/*/__init__.py")}
+    assert packages == {"client", "journal", "language", "protocol", "runtime", "serialization"}
 
 
 def test_a_wheel_for_a_newer_system_than_the_runtime_is_refused(tmp_path):

@@ -74,8 +74,8 @@ def test_nothing_is_written_if_anything_would_be_overwritten(existing):
 @pytest.mark.parametrize(
     ("origin", "required"),
     [
-        ({"url": "file:///w/stepsaga.whl", "archive_info": {}}, ["stepsaga @ file:///w/stepsaga.whl"]),
-        ({"url": "file:///r", "vcs_info": {"vcs": "git", "commit_id": "abc"}}, ["stepsaga @ git+file:///r@abc"]),
+        ({"url": "file:///w/stepsaga.whl", "archive_info": {}}, ["stepsaga[cdk] @ file:///w/stepsaga.whl"]),
+        ({"url": "file:///r", "vcs_info": {"vcs": "git", "commit_id": "abc"}}, ["stepsaga[cdk] @ git+file:///r@abc"]),
         (None, []),
     ],
 )

@@ -1,4 +1,9 @@
-"""Definition to CloudFormation: the constructs, and the bundling of their code. Only this package imports CDK."""
+"""The CDK constructs that deploy a saga, and the bundling of their code. Only this package imports CDK."""
+
+# ruff: noqa: E402
+from stepsaga.extras import require_cdk_extra
+
+require_cdk_extra()
 
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.function import ParticipantFunction

@@ -32,7 +32,11 @@ Requirements = str | Path | Sequence[str] | None
 _MB = 1024 * 1024
 _LAMBDA_LIMIT = 250 * _MB
 _STEPSAGA = Path(__file__).parent.parent
-_TOOL_FOLDERS = ("/cdk", "/testing", "/asl", "/cfn", "/local", "/check", "/cli", "/compiler", "/pictures", "/cost")
+# The parts of stepsaga that no Lambda handler imports.
+_TOOLS = (
+    *("/asl", "/cdk", "/cfn", "/check", "/cli", "/compiler", "/cost", "/local", "/pictures", "/testing"),
+    *("/__main__.py", "/tables.py"),
+)
 _UNBUNDLED = 'raise RuntimeError("This function was synthesized with bundling skipped, and has no code.")'
 
 
@@ -134,7 +138,7 @@ class Bundle:
         own = source_files(self._folder, self._exclude, self._prefix) if self._folder else {}
         # A copy of stepsaga in the user's folder must not mix with the one that compiled the saga.
         own = {name: path for name, path in own.items() if not name.startswith("stepsaga/")}
-        return own | source_files(_STEPSAGA, _TOOL_FOLDERS, "stepsaga/")
+        return own | source_files(_STEPSAGA, _TOOLS, "stepsaga/")
 
     @cached_property
     def _dependencies(self) -> Dependencies:

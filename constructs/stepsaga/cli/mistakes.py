@@ -1,4 +1,4 @@
-"""Command line: which exceptions are the user's to mend, and how each is put to them."""
+"""Turns an exception that the user can fix into an exit code and a message, for the command line."""
 
 import sys
 import sysconfig
@@ -8,8 +8,9 @@ from pathlib import Path
 from stepsaga.cli.exits import Exit
 from stepsaga.errors import KeyConflict, Refused, SagaError
 
-_NOT_THE_USERS = [Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))]
-_INSTALLED = {"site-packages", "dist-packages"}
+_LIBRARY_FOLDERS = [Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))]
+_PACKAGE_FOLDER_NAMES = {"site-packages", "dist-packages"}
+# By the name of the exception's class in botocore.exceptions.
 _ADVICE = {
     "NoCredentialsError": "sign in to AWS, or choose a profile with --profile or AWS_PROFILE",
     "NoRegionError": "pass --region, or set AWS_REGION",
@@ -18,7 +19,11 @@ _ADVICE = {
 
 
 def explain(error: Exception) -> tuple[Exit, str] | None:
-    """The exit code and the message, or None for a fault of our own, which deserves its traceback."""
+    """Return the exit code and the message, or None for a bug in stepsaga, whose traceback should be shown.
+
+    Args:
+        error: The exception that ended a command. Its notes are added to the message.
+    """
     found = _classify(error)
     return found and (found[0], "\n".join([found[1], *getattr(error, "__notes__", ())]))
 
@@ -40,7 +45,7 @@ def _classify(error: Exception) -> tuple[Exit, str] | None:
         return Exit.AWS, f"AWS did not answer: {error}"
     sdk = sys.modules.get("botocore.exceptions")
     if sdk and isinstance(error, sdk.BotoCoreError | sdk.ClientError):
-        advice = _ADVICE.get(type(error).__name__)
+        advice = next((text for name, text in _ADVICE.items() if isinstance(error, getattr(sdk, name))), None)
         return Exit.AWS, f"{str(error).rstrip('.')}; {advice}" if advice else str(error)
     if isinstance(error, OSError) and error.filename:
         return Exit.MISTAKE, f"{error.filename}: {error.strerror}"
@@ -50,13 +55,13 @@ def _classify(error: Exception) -> tuple[Exit, str] | None:
 
 
 def _users_line(error: Exception) -> str | None:
-    """The innermost line of the traceback that is in no library."""
+    """Return `file:line` of the traceback's innermost frame in the user's own code, if it has one."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
         if (
             file.is_absolute()
-            and _INSTALLED.isdisjoint(file.parts)
-            and not any(map(file.is_relative_to, _NOT_THE_USERS))
+            and _PACKAGE_FOLDER_NAMES.isdisjoint(file.parts)
+            and not any(map(file.is_relative_to, _LIBRARY_FOLDERS))
         ):
             return f"{file}:{frame.lineno}"
     return None

@@ -1,6 +1,5 @@
-"""Command line: a new project."""
+"""The `init` command, which writes a new project from the files in `template/`."""
 
-import json
 from pathlib import Path
 
 import click
@@ -12,6 +11,7 @@ _TEMPLATE = Path(__file__).with_name("template")
 _SAGA = "lambdas/shop/saga.py:order"
 _SNAPSHOT = Path("tests/order.asl.json")
 _NEXT = [
+    "pip install -r requirements.txt",
     "stepsaga run shop.saga:order",
     "stepsaga run shop.saga:order --fail ship_parcel",
     "stepsaga check shop.saga:order",
@@ -24,9 +24,10 @@ _NEXT = [
 def init(folder: Path, as_json: bool) -> None:
     """Write a small CDK project with a saga, its tests and a snapshot."""
     from stepsaga.errors import Refused
+    from stepsaga.extras import cdk_requirement
     from stepsaga.loading import load
 
-    # The suffix keeps Python and packaging tools from taking the files for our own.
+    # The .template suffix keeps Python and packaging tools from treating these files as part of stepsaga.
     sources = {file.relative_to(_TEMPLATE).with_suffix(""): file for file in sorted(_TEMPLATE.rglob("*.template"))}
     names = [*sources, _SNAPSHOT]
     taken = {name for name in names if (folder / name).exists() or (folder / name).is_symlink()}
@@ -35,8 +36,9 @@ def init(folder: Path, as_json: bool) -> None:
         listed = ", ".join(sorted(name.as_posix() for name in taken))
         raise Refused(f"{folder.resolve()} already has {listed}, so nothing was written; name a new folder")
 
+    requirement = cdk_requirement() or "# stepsaga[cdk] @ THE URL OF ITS WHEEL OR GIT REPOSITORY"
     for name, source in sources.items():
-        _create(folder / name, source.read_text(encoding="utf-8").replace("{{stepsaga}}", _requirement()))
+        _create(folder / name, source.read_text(encoding="utf-8").replace("{{stepsaga}}", requirement))
     _create(folder / _SNAPSHOT, printed(load(str(folder / _SAGA)).definition()))
     if as_json:
         print_json({"folder": str(folder), "files": [name.as_posix() for name in names]})
@@ -49,15 +51,3 @@ def _create(file: Path, text: str) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("x", encoding="utf-8") as opened:
         opened.write(text)
-
-
-def _requirement() -> str:
-    """Where this copy came from. The bare name would install whatever a package index has under it."""
-    from importlib import metadata
-
-    match json.loads(metadata.distribution("stepsaga").read_text("direct_url.json") or "{}"):
-        case {"url": url, "vcs_info": {"vcs": vcs, "commit_id": commit}}:
-            return f"stepsaga @ {url if url.startswith(f'{vcs}+') else f'{vcs}+{url}'}@{commit}"
-        case {"url": url}:
-            return f"stepsaga @ {url}"
-    return "# stepsaga @ THE URL OF ITS WHEEL OR GIT REPOSITORY"

@@ -1,4 +1,4 @@
-"""Command line: from `module:name` to a saga, with what the project's settings add to it."""
+"""Loads the saga that a command names as `module:name`, with the sample input, hooks and app of its project."""
 
 import json
 import os
@@ -22,17 +22,30 @@ _HOOKS = ("setup", "observe", "invariant", "stubs", "replies")
 
 @dataclass(frozen=True)
 class Target:
+    """What a command's TARGET argument names.
+
+    Args:
+        saga: The saga, whether it was named directly or through its SagaMachine.
+        machine: The SagaMachine that was named, or None.
+        project: The settings of the project that the saga belongs to.
+    """
+
     saga: Saga
     machine: Any
-    """The SagaMachine that was named, if one was."""
     project: loading.Settings
 
     @property
     def compiled(self) -> Compiled:
+        """The compiler's output: the machine's if one was named, and otherwise that for the default options."""
         compiled: Compiled = self.machine.compiled if self.machine else compile_saga(self.saga)
         return compiled
 
     def input(self, file: str | None) -> Any:
+        """Read a run's input.
+
+        Args:
+            file: A JSON file, `-` for standard input, or None for the sample input in the project's settings.
+        """
         if file is None:
             default = self._setting("input")
             if default is None:
@@ -42,14 +55,18 @@ class Target:
 
     @contextmanager
     def locally(self, use_app: bool) -> Iterator[tuple[Any, dict[str, Any]]]:
-        """The saga or machine to run, and the hooks of its `local` module."""
+        """Prepare a local run. Yields the saga or machine to run, and the hooks of the saga's `local` module.
+
+        Args:
+            use_app: Whether to run the saga inside the project's CDK app, if that app deploys it.
+        """
         with users_code():
-            machine = self.machine or (self._in_app() if use_app else None)
+            machine = self.machine or (self._machine_in_app() if use_app else None)
             name = self._setting("local")
             with chdir(self.project.root):
                 module = loading.load_module(name) if name else None
             hooks = {hook: getattr(module, hook) for hook in _HOOKS if hasattr(module, hook)}
-            # A machine gives each handler its real environment.
+            # The local stack gives each handler its real environment variables, so it needs no placeholders.
             with nullcontext() if machine else loading.placeholders(self.project):
                 yield machine or self.saga, hooks
 
@@ -62,28 +79,26 @@ class Target:
         own = sagas.get(self.saga.name, {}) if isinstance(sagas, Mapping) else None
         if not isinstance(own, Mapping) or own.keys() - {"input", "local"}:
             raise SagaError(f'only input = "FILE" and local = "MODULE" belong {self._section}')
-        return _text(own, name, self._section)
+        return _optional_string(own, name, self._section)
 
-    def _in_app(self) -> Any:
-        app = _text(self.project.table, "app", "under [tool.stepsaga] in pyproject.toml")
+    def _machine_in_app(self) -> Any:
+        app = _optional_string(self.project.table, "app", "under [tool.stepsaga] in pyproject.toml")
         if app is None:
             return None
         with chdir(self.project.root):
             module = loading.load_module(app)
-        from constructs import Construct
+        # Importing CDK starts Node, which a project without an app does not need.
+        from stepsaga.cdk.apps import find_machine_in_app
 
-        roots = dict.fromkeys(value.node.root for value in vars(module).values() if isinstance(value, Construct))
-        if not roots:
-            raise SagaError(f"{app} has no App or construct at module level, so its sagas cannot be found; add one")
-        machines: list[Any] = [each for root in roots for each in root.node.find_all() if is_machine(each)]
-        found = [machine for machine in machines if machine.saga is self.saga]
-        if len(found) > 1:
-            paths = ", ".join(machine.node.path for machine in found)
-            raise SagaError(f"{app} deploys {self.saga.name} more than once ({paths}); name one as {app}:VARIABLE")
-        return found[0] if found else None
+        return find_machine_in_app(module, app, self.saga)
 
 
 def load_target(name: str) -> Target:
+    """Import a Saga or a SagaMachine.
+
+    Args:
+        name: `module:name` or `file.py:name`.
+    """
     where = name.rpartition(":")[0]
     project = loading.settings(Path(where).parent if where.endswith(".py") else None)
     _prepare_cdk(project)
@@ -115,7 +130,7 @@ def _json_object(file: Path) -> dict[str, Any]:
     return found
 
 
-def _text(table: Mapping[str, Any], name: str, where: str) -> str | None:
+def _optional_string(table: Mapping[str, Any], name: str, where: str) -> str | None:
     value = table.get(name)
     if value is not None and not isinstance(value, str):
         raise SagaError(f"{name} {where} must be a string; put its value in quotes")
