@@ -1,4 +1,4 @@
-"""The code that a saga's functions share, as one Lambda asset built without Docker."""
+"""Packs the code that a saga's functions share into one Lambda asset, without Docker."""
 
 import hashlib
 import importlib.util
@@ -30,21 +30,30 @@ from stepsaga.errors import SagaError
 Requirements = str | Path | Sequence[str] | None
 
 _MB = 1024 * 1024
-_LAMBDA_LIMIT = 250 * _MB
+_LAMBDA_UNZIPPED_LIMIT = 250 * _MB
 _STEPSAGA = Path(__file__).parent.parent
 # The parts of stepsaga that no Lambda handler imports.
 _TOOLS = (
     *("/asl", "/cdk", "/cfn", "/check", "/cli", "/compiler", "/cost", "/local", "/pictures", "/testing"),
     *("/__main__.py", "/tables.py"),
 )
-_UNBUNDLED = 'raise RuntimeError("This function was synthesized with bundling skipped, and has no code.")'
+_PLACEHOLDER_CODE = 'raise RuntimeError("This function was synthesized with bundling skipped, and has no code.")'
 
 
 class Bundle:
-    """A folder of handlers, its requirements and the stepsaga runtime.
+    """The code of a saga's functions: a folder of handlers, its requirements and the stepsaga runtime.
 
-    `requirements` is a file or a list of specifiers, and defaults to the folder's requirements.txt.
-    `exclude` holds glob patterns, which match a name or, if they have a `/`, a path from the folder.
+    Args:
+        path: The folder to pack, whose content becomes the root of the function's code. A relative path starts at the
+            working directory. Without a folder, the bundle holds only the requirements and the runtime.
+        requirements: A requirements file or a list of specifiers. The default is the folder's requirements.txt.
+        runtime: The Lambda runtime, Python 3.11 or later. Wheels are installed for it.
+        architecture: The Lambda architecture. Wheels are installed for it.
+        exclude: Glob patterns for files and folders to leave out. A pattern with a `/` matches a path from the
+            folder, and any other matches a name. Hidden files, caches and virtual environments are always left out.
+
+    Raises:
+        SagaError: The folder or the requirements file does not exist, or stepsaga cannot run on the runtime.
     """
 
     def __init__(
@@ -73,7 +82,7 @@ class Bundle:
 
     @classmethod
     def skip(cls) -> Self:
-        """A bundle for template tests: it installs nothing, and its functions cannot run."""
+        """Return a bundle for template tests. It installs and checks nothing, and its functions cannot run."""
         bundle = cls()
         bundle.skipped = True
         return bundle
@@ -88,7 +97,20 @@ class Bundle:
         architecture: aws_lambda.Architecture = aws_lambda.Architecture.ARM_64,
         exclude: Sequence[str] = (),
     ) -> Self:
-        """Bundle an installed package under its own name, by default with the requirements it declares."""
+        """Return a bundle that holds an installed package under its own name.
+
+        Args:
+            name: The name by which the top-level package is imported.
+            requirements: A requirements file or a list of specifiers. The default is what the package's distribution
+                declares, without its extras.
+            runtime: The Lambda runtime, Python 3.11 or later. Wheels are installed for it.
+            architecture: The Lambda architecture. Wheels are installed for it.
+            exclude: Glob patterns for files and folders to leave out. A pattern with a `/` matches a path from the
+                folder, and any other matches a name. Hidden files, caches and virtual environments are always left out.
+
+        Raises:
+            SagaError: The package is not installed, or holds an extension module compiled for this computer.
+        """
         spec = importlib.util.find_spec(name) if name.isidentifier() else None
         folders = list(spec.submodule_search_locations or ()) if spec else []
         if len(folders) != 1:
@@ -112,16 +134,28 @@ class Bundle:
         return bundle
 
     def code(self, scope: Construct) -> aws_lambda.Code:
-        """The code for a function in `scope`. Every stack gets the same asset."""
+        """Return the bundle as the code of a Lambda function. Every stack gets the same asset.
+
+        Args:
+            scope: Any construct in the function's stack.
+
+        Raises:
+            SagaError: The requirements cannot be installed, a file would replace one of theirs, or the bundle is
+                larger than Lambda allows.
+        """
         stack = Stack.of(scope)
-        # CDK binds a Code to one stack, and stages equal hashes once.
+        # A Code object can belong to only one stack. CDK still stages the asset once, because the hashes are equal.
         if stack not in self._codes:
             is_wanted = not self.skipped and stack.bundling_required
-            self._codes[stack] = self._asset() if is_wanted else aws_lambda.Code.from_inline(_UNBUNDLED)
+            self._codes[stack] = self._asset() if is_wanted else aws_lambda.Code.from_inline(_PLACEHOLDER_CODE)
         return self._codes[stack]
 
     def holds(self, module_name: str) -> bool:
-        """Whether a function would get this very module, already imported here, by importing that name."""
+        """Return whether a function that imports this name would get the same module as this process has.
+
+        Args:
+            module_name: The dotted name of a module that is already imported here.
+        """
         if self.skipped:
             return True
         origin = getattr(sys.modules.get(module_name), "__file__", None)
@@ -150,8 +184,8 @@ class Bundle:
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def _asset(self) -> aws_lambda.Code:
-        # Checked before CDK calls back, because an exception loses its type on the way through jsii.
-        self._check()
+        # This is not checked in _Assembler, because an exception raised there would lose its type inside jsii.
+        self._check_contents()
         return aws_lambda.Code.from_asset(
             str(self._dependencies.folder),
             asset_hash=self._hash,
@@ -162,7 +196,7 @@ class Bundle:
             ),
         )
 
-    def _check(self) -> None:
+    def _check_contents(self) -> None:
         sizes = Counter(self._dependencies.sizes)
         for name, path in self._files.items():
             sizes[name.partition("/")[0]] += path.stat().st_size
@@ -171,7 +205,7 @@ class Bundle:
                     f"{path} would replace {name} from the bundle's requirements; "
                     "rename it, add it to exclude=, or drop the requirement"
                 )
-        if sizes.total() > _LAMBDA_LIMIT:
+        if sizes.total() > _LAMBDA_UNZIPPED_LIMIT:
             largest = ", ".join(f"{name} ({size / _MB:.0f} MB)" for name, size in sizes.most_common(3))
             raise SagaError(
                 f"the bundle is {sizes.total() / _MB:.0f} MB unzipped and Lambda allows 250 MB. Its largest "
@@ -181,7 +215,7 @@ class Bundle:
 
 @jsii.implements(ILocalBundling)
 class _Assembler:
-    """Fills the asset's folder. CDK calls it only when the cloud assembly lacks the asset."""
+    """Copies the bundle into the asset's folder. CDK calls it only if the cloud assembly lacks the asset."""
 
     def __init__(self, files: Files, dependencies: Dependencies, target: Target) -> None:
         self._files = files
@@ -220,7 +254,8 @@ def _requirements(given: Requirements, folder: Path | None) -> Path | tuple[str,
 
 
 def _declared_requirements(package: str) -> list[str]:
-    # An editable install lists no files, so only its name can tie it to the package.
+    """Return the requirements of the distribution that installed a package, without those of its extras."""
+    # An editable install does not list its files, so its distribution can be found only by having the same name.
     distributions = list(metadata.distributions(name=package)) or [
         metadata.distribution(name) for name in metadata.packages_distributions().get(package, ())
     ]

@@ -1,4 +1,4 @@
-"""Installs a bundle's requirements as Lambda wheels, once, into a cache shared by every synth."""
+"""Installs a bundle's requirements as wheels for Lambda. The result is cached, and every synth shares the cache."""
 
 import hashlib
 import json
@@ -22,7 +22,8 @@ _ALWAYS_SHIPPED = ("fastjsonschema", "pydantic")
 # Lambda has a copy of these. A copy that the user's requirements bring replaces it, so that one must suit stepsaga too.
 _PROVIDED_BY_LAMBDA = ("boto3",)
 
-# click and greenlet are left off: they never arrive through stepsaga, and Flask or SQLAlchemy need them.
+# Tools that no function needs, even if a requirement names them. Excluding stepsaga also excludes its dependencies.
+# General libraries such as click, greenlet and rich are not listed, because the user's own requirements may need them.
 _NEVER_SHIPPED = (
     "stepsaga",
     "aws-cdk-lib",
@@ -41,41 +42,61 @@ _NEVER_SHIPPED = (
 
 @dataclass(frozen=True)
 class Target:
-    """The Python version and processor that a function runs on."""
+    """The platform that a function runs on.
+
+    Args:
+        python: Python's major and minor version.
+        processor: The processor as wheel tags name it, such as `aarch64`.
+    """
 
     python: tuple[int, int]
     processor: str
 
     @property
     def version(self) -> str:
+        """The Python version as text, such as `3.13`."""
         return ".".join(map(str, self.python))
 
     @property
     def platform(self) -> str:
+        """The value for uv's `--python-platform`."""
         # From 3.12 Lambda runs Amazon Linux 2023, with glibc 2.34. Amazon Linux 2 has 2.26,
         # and the highest level that uv knows below that is 2.17.
         return f"{self.processor}-manylinux_2_{34 if self.python >= (3, 12) else 17}"
 
     @property
     def runs_local_bytecode(self) -> bool:
+        """Whether the function can use bytecode that this interpreter compiles."""
         return sys.implementation.cache_tag == "cpython-{}{}".format(*self.python)
 
 
 @dataclass(frozen=True)
 class Dependencies:
+    """Installed requirements in the cache.
+
+    Args:
+        folder: The folder that they were installed into.
+        fingerprint: A hash of the installed files, without bytecode.
+        sizes: The number of bytes under each top-level name.
+    """
+
     folder: Path
     fingerprint: str
     sizes: dict[str, int]
-    """Bytes under each top-level name."""
 
 
 def install(requirements: Path | tuple[str, ...], target: Target) -> Dependencies:
-    """Install a requirements file, or a list of specifiers, unless the cache already has the result."""
+    """Install requirements together with those of the stepsaga runtime, unless the cache already has the result.
+
+    Args:
+        requirements: A requirements file, or specifiers.
+        target: The platform to install wheels for.
+    """
     file = requirements if isinstance(requirements, Path) else None
     specifiers = (*_own_requirements(_ALWAYS_SHIPPED), *(() if isinstance(requirements, Path) else requirements))
     base = file.parent if file else Path.cwd()
     local = _installed_versions()
-    named = _named_files(str(file) if file else "\n".join(specifiers), base, set())
+    named = _fingerprints_of_named_files(str(file) if file else "\n".join(specifiers), base, set())
     key = repr(
         (
             specifiers,
@@ -87,14 +108,14 @@ def install(requirements: Path | tuple[str, ...], target: Target) -> Dependencie
             target.runs_local_bytecode,
         )
     )
-    entry = _cache() / hashlib.sha256(key.encode()).hexdigest()[:32]
+    entry = _cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
 
     if not entry.exists():
         entry.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
             built = Path(scratch, "entry")
             _run_uv(file, specifiers, local, target, base, Path(scratch), built / "site")
-            _finish(built, target)
+            _finish_cache_entry(built, target)
             try:
                 built.rename(entry)
             except OSError:
@@ -110,7 +131,7 @@ def _own_requirements(names: tuple[str, ...]) -> list[str]:
     return [str(requirement) for requirement in declared if requirement.name in names and not requirement.marker]
 
 
-def _cache() -> Path:
+def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "stepsaga"
 
 
@@ -118,8 +139,8 @@ def _installed_versions() -> list[str]:
     return sorted({f"{m['Name']}=={m['Version']}" for m in (d.metadata for d in metadata.distributions())})
 
 
-def _named_files(text: str, base: Path, seen: set[Path]) -> list[str]:
-    """Fingerprints of the includes, wheels and projects that requirements name, so that an edit is seen."""
+def _fingerprints_of_named_files(text: str, base: Path, seen: set[Path]) -> list[str]:
+    """Fingerprint the included files, wheels and projects that requirements name, so an edit misses the cache."""
     found = []
     for line in text.splitlines():
         line = re.sub(r"(^|\s)#.*", "", line).strip()
@@ -137,7 +158,7 @@ def _named_files(text: str, base: Path, seen: set[Path]) -> list[str]:
         else:
             content = path.read_bytes()
             included = os.path.expandvars(content.decode(json.detect_encoding(content), "replace"))
-            found += [included, *_named_files(included, path.parent, seen)]
+            found += [included, *_fingerprints_of_named_files(included, path.parent, seen)]
     return found
 
 
@@ -174,8 +195,8 @@ def _run_uv(
                 "runtime or architecture that has one, or build the wheel and name its file."
             )
 
-    # uv keeps the versions already in its output file wherever the requirements allow them,
-    # so what was tested here is what is deployed.
+    # uv keeps the versions that are already in its output file wherever the requirements allow them. Starting that
+    # file with the locally installed versions means that the versions that were tested are the ones deployed.
     pins.write_text("\n".join(local), encoding="utf-8")
     pip("compile", *inputs, "--output-file", pins)
     pins.write_text("\n".join(re.findall(r"^[\w.-]+==\S+", pins.read_text(encoding="utf-8"), re.MULTILINE)))
@@ -184,9 +205,10 @@ def _run_uv(
     pip("install", *sources, "--constraints", pins, "--target", site, "--no-editable", "--link-mode", "copy")
 
 
-def _finish(entry: Path, target: Target) -> None:
+def _finish_cache_entry(entry: Path, target: Target) -> None:
+    """Remove what differs between computers, compile the bytecode, and write the entry's summary."""
     site = entry / "site"
-    # These hold local paths and times, which would give each checkout another asset hash.
+    # These files hold local paths and times, which would give each checkout a different asset hash.
     scripts = [path for path in site.glob("bin/*") if os.fsencode(sys.prefix) in path.read_bytes()[:1024]]
     notes = [*site.glob("*.dist-info/direct_url.json"), *site.glob("*.dist-info/uv_*.json")]
     for path in (*scripts, *notes, *site.glob("Scripts/*.exe"), *site.glob(".lock")):

@@ -13,12 +13,18 @@ from stepsaga.errors import SagaError
 Files = Mapping[str, Path]
 """Where each file comes from, by its POSIX path in the bundle."""
 
-_CLUTTER = (".*", "__pycache__", "*.pyc", "*.egg-info", "cdk.out", "node_modules")
+_ALWAYS_EXCLUDED = (".*", "__pycache__", "*.pyc", "*.egg-info", "cdk.out", "node_modules")
 
 
 def source_files(folder: Path, exclude: Sequence[str] = (), prefix: str = "") -> dict[str, Path]:
-    """A source folder without clutter. A pattern matches a name, or with a `/` a path from `folder`."""
-    patterns = [p.rstrip("/").removeprefix("**/").removeprefix("./") for p in (*_CLUTTER, *exclude)]
+    """List a folder's files, without hidden files, caches and virtual environments.
+
+    Args:
+        folder: The folder to list. Symbolic links are followed.
+        exclude: More glob patterns to leave out. One with a `/` matches a path from `folder`, any other a name.
+        prefix: What to put before each file's path in the bundle.
+    """
+    patterns = [p.rstrip("/").removeprefix("**/").removeprefix("./") for p in (*_ALWAYS_EXCLUDED, *exclude)]
 
     def walk(directory: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
         for path in sorted(directory.iterdir()):
@@ -39,11 +45,12 @@ def source_files(folder: Path, exclude: Sequence[str] = (), prefix: str = "") ->
 
 
 def all_files(folder: Path) -> dict[str, Path]:
+    """List every file under a folder, by its relative path."""
     return {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
 
 
 def fingerprint(files: Files) -> str:
-    """A hash of names, contents and executable bits, and so the same on every checkout."""
+    """Hash the files' names, contents and executable bits. The result is the same on every checkout."""
     digest = hashlib.sha256()
     for name, path in sorted(files.items()):
         with path.open("rb") as file:
@@ -53,6 +60,7 @@ def fingerprint(files: Files) -> str:
 
 
 def copy_files(files: Files, destination: Path) -> None:
+    """Copy the files to their paths under `destination`, readable by everyone."""
     for name, path in files.items():
         target = destination / name
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -61,10 +69,10 @@ def copy_files(files: Files, destination: Path) -> None:
 
 
 def compile_bytecode(folder: Path) -> None:
-    """Lambda cannot write bytecode, so without this every cold start compiles all that it imports."""
-    # Zipping resets timestamps, hence hashes. A fresh interpreter makes the bytes repeatable.
+    """Compile a folder's modules. Lambda cannot save bytecode, so otherwise every cold start would compile them."""
+    # Zipping resets timestamps, so the bytecode must not depend on them. A fresh interpreter makes it repeatable.
     command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode", "unchecked-hash"]
-    # Packages ship templates named .py that do not compile, so the exit status means nothing.
+    # Some packages ship templates that end in .py and do not compile, so the exit status is ignored.
     subprocess.run([*command, "-s", str(folder), "-p", "/var/task", str(folder)], check=False)
 
 

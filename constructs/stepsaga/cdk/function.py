@@ -1,7 +1,6 @@
-"""Constructs: the Lambda functions, each with a role of its own."""
+"""The constructs for a saga's Lambda functions. Each function has an IAM role of its own."""
 
-import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -10,21 +9,18 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_logs as logs
 from constructs import Construct, IConstruct
 
-from stepsaga.cdk import code
+from stepsaga.cdk import handler_imports
 from stepsaga.cdk.bundle import Bundle
-from stepsaga.cdk.findings import acknowledge
-from stepsaga.cdk.storage import Keeping
+from stepsaga.cdk.function_settings import Properties, merge_properties, property_problems
+from stepsaga.cdk.nag import acknowledge
+from stepsaga.cdk.storage import StorageDefaults
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language.resolve_step import DEFAULT_TIMEOUT
 from stepsaga.language.retry import seconds
 from stepsaga.language.steps import Participant, caller
 from stepsaga.protocol.names import MODULES, PARTICIPANT
 
-Properties = Mapping[str, Any]
-"""Keyword arguments of CDK's `aws_lambda.Function`."""
-
-_MEMORY = 256
-_FROM_THE_BUNDLE = ("code", "handler", "runtime", "architecture")
+_MEMORY_MB = 256
 _VPC_ACCESS = "service-role/AWSLambdaVPCAccessExecutionRole"
 _NEEDED_BY_OPEN_RUNS = [
     "AWS::Lambda::Function",
@@ -35,12 +31,16 @@ _NEEDED_BY_OPEN_RUNS = [
 ]
 
 
-def keep_for_open_runs(scope: IConstruct, policy: RemovalPolicy) -> None:
-    """An aspect, because a role's policy appears only with its first grant."""
+def retain_for_open_runs(scope: IConstruct, policy: RemovalPolicy) -> None:
+    """Apply the removal policy to the functions, roles, policies and security groups under `scope`.
+
+    This uses an aspect, because a role's default policy is created only when the role gets its first grant.
+    """
     MissingRemovalPolicies.of(scope).apply(policy, apply_to_resource_types=_NEEDED_BY_OPEN_RUNS)
 
 
 def acknowledge_runtime(scope: IConstruct) -> None:
+    """Tell cdk-nag why the functions under `scope` may not use the latest Python runtime."""
     acknowledge(scope, "L1", "The runtime is the one that the bundle's wheels were installed for.")
 
 
@@ -49,57 +49,36 @@ def _lambda_service() -> iam.IPrincipal:
     return iam.ServicePrincipal("lambda.amazonaws.com")
 
 
-@cache
-def _known_properties() -> list[str]:
-    return sorted(inspect.signature(aws_lambda.FunctionProps.__init__).parameters.keys() - {"self"})
-
-
-def property_faults(label: str, properties: Properties) -> Iterator[str]:
-    for name in properties:
-        if name in _FROM_THE_BUNDLE:
-            yield f"{label} cannot set {name}, which comes from the bundle; see the options of Bundle(...)"
-        elif name not in _known_properties():
-            yield f"{label} has {name!r}, which is not a property of aws_lambda.Function; correct or remove it"
-    if not isinstance(properties.get("timeout") or Duration.seconds(1), Duration):
-        yield f"{label} needs a CDK Duration as its timeout, such as Duration.seconds(60)"
-
-
-def timeout_faults(label: str, timeout: object, needed: int) -> Iterator[str]:
-    if isinstance(timeout, Duration) and not timeout.is_unresolved() and timeout.to_seconds() < needed:
-        yield (
-            f"{label} has a timeout of {timeout.to_seconds():g} s, but one of its calls may take {needed} s; "
-            "raise it, leave it out, or lower that step's timeout="
-        )
-
-
-def merged(*layers: Properties) -> dict[str, Any]:
-    """Later layers win. Environment variables add up."""
-    environment = {name: value for layer in layers for name, value in (layer.get("environment") or {}).items()}
-    given = {name: value for layer in layers for name, value in layer.items() if value is not None}
-    return {**given, "environment": environment}
-
-
 class BundledFunction(aws_lambda.Function):
-    """Runs one of the runtime's handlers. Its role can write to its log group and to no other."""
+    """A function that runs one of stepsaga's handlers. Its role can write to its own log group and to no other.
+
+    Args:
+        scope: The parent construct.
+        id: The construct's id.
+        bundle: The code, which also sets the runtime and the architecture.
+        handler: The handler's name relative to `stepsaga.runtime`, such as `relay.handler`.
+        properties: Other properties of `aws_lambda.Function`. They must include `log_group`.
+    """
 
     def __init__(self, scope: Construct, id: str, *, bundle: Bundle, handler: str, properties: Properties) -> None:
-        # The role must exist before the function. A child named Default leaves no trace in a logical ID.
-        home = Construct(scope, id)
-        # Without this flag a change to a layer alone publishes no new version.
-        home.node.set_context("@aws-cdk/aws-lambda:recognizeLayerVersion", True)
-        given = merged({"memory_size": _MEMORY}, properties)
+        # The role must exist before the function, so both are children of a wrapper construct. CDK leaves the id
+        # "Default" out of logical IDs, so the function's logical ID is the one that the wrapper would have.
+        wrapper = Construct(scope, id)
+        # Without this flag, a deploy that changes only a layer would publish no new version of the function.
+        wrapper.node.set_context("@aws-cdk/aws-lambda:recognizeLayerVersion", True)
+        given = merge_properties({"memory_size": _MEMORY_MB}, properties)
         if given.keys().isdisjoint({"logging_format", "log_format", "system_log_level"}):
-            # Lambda's START, END and REPORT lines would be half of the log bill.
+            # Lambda's START, END and REPORT lines would be half of the log bill, so they are turned off.
             quiet = aws_lambda.SystemLogLevel.WARN
             given = {"logging_format": aws_lambda.LoggingFormat.JSON, "system_log_level_v2": quiet, **given}
         if "role" not in given:
-            role = given["role"] = iam.Role(home, "Role", assumed_by=_lambda_service())
+            role = given["role"] = iam.Role(wrapper, "Role", assumed_by=_lambda_service())
             if "vpc" in given:
                 role.add_managed_policy(iam.ManagedPolicy.from_aws_managed_policy_name(_VPC_ACCESS))
                 finding = f"IAM4[Policy::arn:<AWS::Partition>:iam::aws:policy/{_VPC_ACCESS}]"
                 acknowledge(role, finding, "Lambda manages the function's network interfaces through this policy.")
         super().__init__(
-            home,
+            wrapper,
             "Default",
             code=bundle.code(scope),
             handler=f"stepsaga.runtime.{handler}",
@@ -107,31 +86,44 @@ class BundledFunction(aws_lambda.Function):
             architecture=bundle.architecture,
             **given,
         )
-        self.home = home
+        self.wrapper = wrapper
         self.bundle = bundle
         self._modules: set[str] = set()
         group: logs.ILogGroup = given["log_group"]
         group.grant_write(self)
         if given.get("tracing") not in (None, aws_lambda.Tracing.DISABLED):
-            acknowledge(home, "IAM5[Resource::*]", "X-Ray's actions cannot be limited to a resource.")
+            acknowledge(wrapper, "IAM5[Resource::*]", "X-Ray's actions cannot be limited to a resource.")
 
     def add_modules(self, modules: Iterable[str]) -> None:
-        """Have the function import these when it starts."""
+        """Make the function import these modules of the user's when it starts."""
         if not self._modules.issuperset(modules := set(modules)):
             self._modules |= modules
             self.add_environment(MODULES, " ".join(sorted(self._modules)))
 
-    def pinned_arn(self) -> str:
-        """The ARN of the version being deployed, which stays until it is pruned."""
+    def version_arn(self) -> str:
+        """Publish a version of the function and return its ARN. It is retained until `stepsaga prune` removes it."""
         version = self.current_version
         version.apply_removal_policy(RemovalPolicy.RETAIN)
         return version.function_arn
 
 
 class ParticipantFunction(BundledFunction):
-    """A participant's function that is defined apart from any saga, as a package that publishes one does.
+    """A participant's function that is defined outside any SagaMachine, for example by a package that publishes a saga.
 
-    Hand it to `SagaMachine(participants=...)`. `properties` are those of `aws_lambda.Function`.
+    Pass it to `SagaMachine(participants=...)`. It must be in the same stack as every saga that uses it.
+
+    Args:
+        scope: The parent construct.
+        id: The construct's id.
+        participant: The participant whose steps the function runs.
+        bundle: The code that holds those steps, usually `Bundle.package(...)`.
+        removal_policy: What happens to the function, its role and its log group when they leave the stack. Open runs
+            need them, so they are retained by default.
+        **properties: Properties of `aws_lambda.Function`, except `code`, `handler`, `runtime` and `architecture`. By
+            default the function has 256 MB, a log group of its own and the longest timeout of the participant's steps.
+
+    Raises:
+        SagaError: A property is wrong, or the function could not import a step from the bundle.
     """
 
     def __init__(
@@ -145,19 +137,19 @@ class ParticipantFunction(BundledFunction):
         **properties: Any,
     ) -> None:
         steps = list(participant.steps.values())
-        problems = [Problem(caller(), fault) for fault in property_faults("ParticipantFunction", properties)]
-        if problems := [*problems, *code.check_steps(participant, steps, bundle)]:
+        problems = [Problem(caller(), message) for message in property_problems("ParticipantFunction", properties)]
+        if problems := [*problems, *handler_imports.step_problems(participant, steps, bundle)]:
             raise SagaError(*problems)
         policies = [step.policy for step in steps]
         policies += [step.functions.compensation_policy for step in steps if step.functions.compensation]
         longest = max((seconds(policy.timeout or DEFAULT_TIMEOUT) for policy in policies), default=DEFAULT_TIMEOUT)
         own = {"environment": {PARTICIPANT: participant.name}}
-        given = merged({"timeout": Duration.seconds(longest)}, properties, own)
+        given = merge_properties({"timeout": Duration.seconds(longest)}, properties, own)
         if "log_group" not in given:
-            keeping, home = Keeping(None, removal_policy), Construct(scope, f"{id}Logs")
-            given["log_group"] = keeping.log_group(home, "Default", participant.name)
+            storage = StorageDefaults(None, removal_policy)
+            given["log_group"] = storage.log_group(Construct(scope, f"{id}Logs"), "Default", participant.name)
         super().__init__(scope, id, bundle=bundle, handler="function.handler", properties=given)
         self.participant = participant
-        self.add_modules(code.modules_for(steps, {}, bundle))
-        keep_for_open_runs(self.home, removal_policy)
-        acknowledge_runtime(self.home)
+        self.add_modules(handler_imports.modules_for(steps, {}, bundle))
+        retain_for_open_runs(self.wrapper, removal_policy)
+        acknowledge_runtime(self.wrapper)

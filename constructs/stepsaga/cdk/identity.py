@@ -1,13 +1,17 @@
-"""Constructs: telling whether two objects are one construct."""
+"""Compares constructs by their place in the construct tree."""
 
 from aws_cdk import Stack
 from constructs import IConstruct
 
 
 def is_same(one: IConstruct, other: IConstruct) -> bool:
-    """`is` will not do: jsii wraps a construct that CDK created anew each time that it hands it over."""
+    """Return whether two objects are the same construct.
+
+    `is` cannot tell: when CDK itself created a construct, jsii may return a new Python wrapper for it each time.
+    """
     return one.node.addr == other.node.addr
 
 
 def in_one_stack(one: IConstruct, other: IConstruct) -> bool:
+    """Return whether two constructs are in the same stack."""
     return is_same(Stack.of(one), Stack.of(other))

@@ -1,4 +1,4 @@
-"""Constructs: metrics, alarms and the dashboard."""
+"""The CloudWatch metrics, alarms and dashboard of a saga."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,10 +13,11 @@ from constructs import Construct
 
 from stepsaga.runtime import metrics
 
-_RELAY_DELAY = 300_000
+_RELAY_DELAY_MS = 300_000
 
 
 def saga_metric(saga: str, name: str, **options: Any) -> cloudwatch.Metric:
+    """Return one of the metrics that the runtime reports for a saga. `options` go to `cloudwatch.Metric`."""
     return cloudwatch.Metric(
         namespace=metrics.NAMESPACE,
         metric_name=name,
@@ -26,6 +27,14 @@ def saga_metric(saga: str, name: str, **options: Any) -> cloudwatch.Metric:
 
 
 class Alarms:
+    """Creates a saga's alarms, and keeps them in `by_name`.
+
+    Args:
+        scope: The parent construct.
+        saga: The saga's name.
+        topic: The topic that every alarm notifies, if any.
+    """
+
     def __init__(self, scope: Construct, saga: str, topic: sns.ITopic | None) -> None:
         self._scope = Construct(scope, "Alarms")
         self._saga = saga
@@ -33,26 +42,29 @@ class Alarms:
         self.by_name: dict[str, cloudwatch.Alarm] = {}
 
     def _add(self, name: str, metric: cloudwatch.IMetric, meaning: str, **options: Any) -> None:
-        usual: dict[str, Any] = {
+        defaults: dict[str, Any] = {
             "threshold": 1,
             "evaluation_periods": 1,
             "treat_missing_data": cloudwatch.TreatMissingData.NOT_BREACHING,
         }
         description = f"Saga {self._saga}: {meaning}"
-        alarm = cloudwatch.Alarm(self._scope, name, metric=metric, alarm_description=description, **usual | options)
+        alarm = cloudwatch.Alarm(self._scope, name, metric=metric, alarm_description=description, **defaults | options)
         if self._action:
             alarm.add_alarm_action(self._action)
         self.by_name[name] = alarm
 
     def on_stuck(self) -> None:
+        """Add an alarm for a run that gets stuck."""
         metric = saga_metric(self._saga, metrics.OUTCOMES["stuck"], period=Duration.minutes(1))
         self._add("Stuck", metric, f"a run got stuck. See `stepsaga list {self._saga} --status stuck`.")
 
     def on_messages(self, name: str, queue: sqs.IQueue, meaning: str) -> None:
+        """Add an alarm for any message in a queue. `meaning` becomes the alarm's description."""
         self._add(name, queue.metric_approximate_number_of_messages_visible(), meaning)
 
     def on_watchdog(self, watchdog: aws_lambda.IFunction) -> None:
-        # It is called every minute and reports 0 when it succeeds, so silence is a failure too.
+        """Add an alarm for a watchdog that fails or does not run."""
+        # The watchdog runs every minute and reports 0 errors when it succeeds, so missing data means it is not running.
         self._add(
             "Watchdog",
             watchdog.metric_errors(),
@@ -62,8 +74,9 @@ class Alarms:
         )
 
     def on_relay(self, relay: aws_lambda.IFunction) -> None:
+        """Add an alarm for a relay that falls behind the table's stream."""
         age = relay.metric("IteratorAge", statistic="Maximum")
-        self._add("RelayDelay", age, "events have waited five minutes to be relayed.", threshold=_RELAY_DELAY)
+        self._add("RelayDelay", age, "events have waited five minutes to be relayed.", threshold=_RELAY_DELAY_MS)
 
 
 def dashboard(
@@ -74,6 +87,8 @@ def dashboard(
     log_group: logs.ILogGroup,
     alarms: Alarms,
 ) -> cloudwatch.Dashboard:
+    """Create a dashboard with the alarms, the runs' outcomes, each function's health and the latest failed calls."""
+
     def graph(title: str, *shown: cloudwatch.IMetric) -> cloudwatch.IWidget:
         return cloudwatch.GraphWidget(title=title, left=list(shown), width=8)
 

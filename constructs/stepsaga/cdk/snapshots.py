@@ -1,4 +1,4 @@
-"""Constructs: a template that stays the same when only the code inside its assets changes."""
+"""Masks a template for snapshot tests, so that it stays the same when only the code in its assets changes."""
 
 import json
 import re
@@ -14,9 +14,12 @@ _MACHINE_VERSION = "AWS::StepFunctions::StateMachineVersion"
 
 
 def snapshot(stack: Stack | assertions.Template) -> dict[str, Any]:
-    """The template, with `HASH` for each asset's hash and for the versions that are named after it.
+    """Return a stack's template, with `HASH` in place of each asset's hash and of the hashes in version names.
 
-    Inline definitions are parsed, so that a change to one is a short diff.
+    Inline state machine definitions are parsed from JSON, so that a change to one shows as a short diff.
+
+    Args:
+        stack: The stack to synthesize, or a template that is already synthesized.
     """
     template = (assertions.Template.from_stack(stack) if isinstance(stack, Stack) else stack).to_json()
     text = _ASSET.sub(_MASK, json.dumps(template))
@@ -26,7 +29,7 @@ def snapshot(stack: Stack | assertions.Template) -> dict[str, Any]:
             text = text.replace(suffix, _MASK)
     masked: dict[str, Any] = json.loads(text)
     for resource in masked.get("Resources", {}).values():
-        # It holds the version of CDK, and so changes with every upgrade.
+        # This resource holds the version of CDK, and so changes with every upgrade.
         if resource["Type"] == "AWS::CDK::Metadata":
             resource["Properties"] = {}
         if isinstance(definition := resource.get("Properties", {}).get("DefinitionString"), str):

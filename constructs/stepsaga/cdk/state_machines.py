@@ -1,4 +1,4 @@
-"""Constructs: the state machines, their role, and a retained version for each definition."""
+"""Creates a saga's state machines, and a retained state machine version for each definition."""
 
 import hashlib
 import json
@@ -15,25 +15,31 @@ from aws_cdk import aws_stepfunctions as sfn
 from constructs import Construct, IValidation
 from pydantic_core import to_json
 
-from stepsaga.cdk.findings import acknowledge
+from stepsaga.cdk.nag import acknowledge
 from stepsaga.compiler import Compiled
 from stepsaga.compiler.states import as_text
 from stepsaga.protocol.names import TAG
 
 HASH_LENGTH = 32
 
-# A template has 1 MB for everything. Past this much in one stack, definitions go as assets.
+# CloudFormation allows 1 MB for a whole template. Once a stack has this many bytes of inline definitions,
+# further ones are uploaded as assets.
 _INLINE_BYTES = 400_000
-_inlined: Counter[Stack] = Counter()
+_inlined_bytes: Counter[Stack] = Counter()
 
 
 def digest(value: Any) -> str:
+    """Hash a JSON value, for use in a logical ID."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:HASH_LENGTH]
 
 
 @jsii.implements(IStringProducer, IValidation)
-class _Hash:
-    """Computed late, since a function's version is named after whatever is done to the function until synthesis."""
+class _DefinitionHash:
+    """The hash of a definition and of everything that it names, which runs are pinned to.
+
+    It is computed lazily, because the logical ID of a function's version changes with every change to the function,
+    and the user can change the function until synthesis.
+    """
 
     def __init__(self, stack: Stack, text_hash: str, substitutions: Mapping[str, str]) -> None:
         self._stack = stack
@@ -47,13 +53,24 @@ class _Hash:
         return self._final or self._compute()
 
     def validate(self) -> list[str]:
-        """Aspects have run and references between stacks are settled, so nothing can change it now."""
+        """Fix the hash. Aspects have run and references between stacks are resolved, so it cannot change any more."""
         self._final = self._compute()
         return []
 
 
 class StateMachines:
-    """`substitutions` has every placeholder but `${Definition}`, `${Express}` and `${Partition}`."""
+    """Creates the Standard state machine, its version and, if wanted, an Express one with the same definition.
+
+    Args:
+        scope: The parent construct.
+        compiled: The compiled saga.
+        substitutions: The value of every placeholder except `${Definition}`, `${Express}` and `${Partition}`.
+        role: The role of both state machines.
+        log_group: Where executions log their errors, or None for no logging.
+        express: Whether to create the Express state machine.
+        tracing: Whether to turn on X-Ray.
+        removal_policy: What happens to the state machines when they leave the stack.
+    """
 
     def __init__(
         self,
@@ -71,10 +88,15 @@ class StateMachines:
         text = as_text(compiled.definition)
         text = text.replace('"Resource":"arn:aws:states:::', '"Resource":"arn:${Partition}:states:::')
         text_hash = hashlib.sha256(text.encode()).hexdigest()[:HASH_LENGTH]
-        producer = _Hash(stack, text_hash, substitutions)
+        producer = _DefinitionHash(stack, text_hash, substitutions)
         scope.node.add_validation(producer)
-        self.hash = Lazy.uncached_string(producer)
-        self.substitutions = {**substitutions, "Partition": Aws.PARTITION, "Definition": self.hash, "Express": "none"}
+        definition_hash = Lazy.uncached_string(producer)
+        self.substitutions = {
+            **substitutions,
+            "Partition": Aws.PARTITION,
+            "Definition": definition_hash,
+            "Express": "none",
+        }
 
         errors = sfn.LogOptions(destination=log_group, level=sfn.LogLevel.ERROR, include_execution_data=False)
 
@@ -83,7 +105,7 @@ class StateMachines:
                 scope,
                 id,
                 state_machine_type=kind,
-                definition_body=_body(stack, text, text_hash),
+                definition_body=_definition_body(stack, text, text_hash),
                 definition_substitutions=self.substitutions,
                 role=role,
                 logs=errors if log_group else None,
@@ -105,21 +127,22 @@ class StateMachines:
         assert isinstance(resource, sfn.CfnStateMachine)
         resource.tags.set_tag(TAG, compiled.deployment.at.saga)
 
-        self.version = sfn.CfnStateMachineVersion(
+        version = sfn.CfnStateMachineVersion(
             scope,
             "Version",
             state_machine_arn=self.standard.state_machine_arn,
             state_machine_revision_id=self.standard.state_machine_revision_id,
-            description=self.hash,
+            description=definition_hash,
         )
-        self.version.apply_removal_policy(RemovalPolicy.RETAIN)
-        self.version.override_logical_id(stack.resolve(self.version.logical_id)[: 255 - HASH_LENGTH] + self.hash)
+        version.apply_removal_policy(RemovalPolicy.RETAIN)
+        # With the hash in its logical ID, each definition is a new resource, and the old version is left in place.
+        version.override_logical_id(stack.resolve(version.logical_id)[: 255 - HASH_LENGTH] + definition_hash)
 
 
-def _body(stack: Stack, text: str, text_hash: str) -> sfn.DefinitionBody:
+def _definition_body(stack: Stack, text: str, text_hash: str) -> sfn.DefinitionBody:
     size = len(to_json(text))
-    if _inlined[stack] + size <= _INLINE_BYTES:
-        _inlined[stack] += size
+    if _inlined_bytes[stack] + size <= _INLINE_BYTES:
+        _inlined_bytes[stack] += size
         return sfn.DefinitionBody.from_string(text)
     stage = Stage.of(stack)
     assert stage is not None

@@ -1,4 +1,4 @@
-"""Constructs: where a saga keeps its runs, its large values, its dead letters and its logs."""
+"""The resources in which a saga keeps its runs, large values, dead letters and logs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,16 +13,26 @@ from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from stepsaga.cdk.findings import acknowledge
+from stepsaga.cdk.nag import acknowledge
 from stepsaga.protocol.store import INDEX
 
-# Step Functions needs no entry of its own in the account's log resource policy, which is small, for this prefix.
+# The account's CloudWatch Logs resource policy has a small size limit. A log group under this prefix needs no entry
+# of its own there for Step Functions to write to it.
 _LOG_PREFIX = "/aws/vendedlogs/states/stepsaga"
-_IMAGES = "NEW_AND_OLD_IMAGES"
+_STREAM_VIEW = "NEW_AND_OLD_IMAGES"
 
 
 class ProgressTable(dynamodb.Table):
-    """A table with the keys, index and stream that sagas need. Create one yourself to share it between them."""
+    """A DynamoDB table with the keys, index and stream that sagas need. Create one yourself to share it between sagas.
+
+    It is billed on demand, has point-in-time recovery, and refuses requests without TLS.
+
+    Args:
+        scope: The parent construct.
+        id: The construct's id.
+        encryption_key: A KMS key for the table. By default DynamoDB uses a key that AWS owns.
+        removal_policy: What happens to the table when it leaves the stack.
+    """
 
     def __init__(
         self,
@@ -64,24 +74,29 @@ class ProgressTable(dynamodb.Table):
         )
 
 
-def note_on(table: dynamodb.ITable, topic: str, saga: str) -> int:
-    """Have a table remember a saga, in empty constructs. Returns how many it knows under that topic."""
-    notes = cast(Construct, table.node.try_find_child(topic) or Construct(cast(Construct, table), topic))
-    Construct(notes, saga)
-    return len(notes.node.children)
+def register_saga(table: dynamodb.ITable, registry: str, saga: str) -> int:
+    """Record that a saga uses a table, and return how many sagas are now in that registry.
+
+    A registry is a child construct of the table with an empty construct for each saga, so it adds nothing to the
+    template.
+    """
+    entries = cast(Construct, table.node.try_find_child(registry) or Construct(cast(Construct, table), registry))
+    Construct(entries, saga)
+    return len(entries.node.children)
 
 
-def is_noted_on(table: dynamodb.ITable, topic: str, saga: str) -> bool:
-    notes = table.node.try_find_child(topic)
-    return bool(notes and notes.node.try_find_child(saga))
+def is_saga_registered(table: dynamodb.ITable, registry: str, saga: str) -> bool:
+    """Return whether `register_saga` has recorded a saga of this name on the table."""
+    entries = table.node.try_find_child(registry)
+    return bool(entries and entries.node.try_find_child(saga))
 
 
-def table_faults(table: dynamodb.ITable, needs_stream: bool) -> Iterator[str]:
-    """What is wrong with a table that the user brings. Nothing is known about an imported one."""
+def table_problems(table: dynamodb.ITable, needs_stream: bool) -> Iterator[str]:
+    """Report why the user's own table could not hold runs. An imported table cannot be checked."""
     resource = table.node.default_child
     if not isinstance(resource, dynamodb.CfnTable | dynamodb.CfnGlobalTable):
         return
-    # The typed getters fail on the lazy values of a TableV2.
+    # The raw properties are read because CDK's typed getters fail on the lazy values of a TableV2.
     given = Stack.of(table).resolve(resource._cfn_properties)
     kinds = {attribute["attributeName"]: attribute["attributeType"] for attribute in given["attributeDefinitions"]}
 
@@ -96,21 +111,28 @@ def table_faults(table: dynamodb.ITable, needs_stream: bool) -> Iterator[str]:
     ]
     if found != [[("listed", "S"), ("due", "N")]]:
         yield f"table= needs a global index {INDEX!r} on listed (string) and due (number); add it first, {advice}"
-    if needs_stream and given.get("streamSpecification", {}).get("streamViewType", _IMAGES) != _IMAGES:
-        yield f"the stream of table= must have {_IMAGES}; change it, or pass outbox=False"
+    if needs_stream and given.get("streamSpecification", {}).get("streamViewType", _STREAM_VIEW) != _STREAM_VIEW:
+        yield f"the stream of table= must have {_STREAM_VIEW}; change it, or pass outbox=False"
 
 
 @dataclass(frozen=True)
-class Keeping:
-    """How everything that holds data is encrypted and retained."""
+class StorageDefaults:
+    """Creates the resources that hold data, all with the same encryption and removal policy.
+
+    Args:
+        key: The KMS key, or None for each service's own encryption.
+        removal_policy: What happens to a resource when it leaves the stack.
+    """
 
     key: kms.IKey | None
     removal_policy: RemovalPolicy
 
     def table(self, scope: Construct, id: str) -> dynamodb.ITable:
+        """Create a progress table."""
         return ProgressTable(scope, id, encryption_key=self.key, removal_policy=self.removal_policy)
 
     def bucket(self, scope: Construct, id: str) -> s3.IBucket:
+        """Create a private bucket that refuses requests without TLS."""
         bucket = s3.Bucket(
             scope,
             id,
@@ -128,6 +150,7 @@ class Keeping:
         return bucket
 
     def queue(self, scope: Construct, id: str, **options: Any) -> sqs.IQueue:
+        """Create a queue that keeps messages for 14 days and requires TLS. `options` go to `sqs.Queue`."""
         queue = sqs.Queue(
             scope,
             id,
@@ -144,11 +167,13 @@ class Keeping:
         return queue
 
     def dead_letter_queue(self, scope: Construct, id: str, **options: Any) -> sqs.IQueue:
+        """Create a queue that needs no dead-letter queue of its own."""
         queue = self.queue(scope, id, **options)
         acknowledge(queue, "SQS3", "This is itself a dead-letter queue.")
         return queue
 
     def log_group(self, scope: Construct, id: str, name: str) -> logs.ILogGroup:
+        """Create a log group that keeps three months of logs. `name` is the saga's or the participant's."""
         if self.key:
             groups = f"arn:{Aws.PARTITION}:logs:{Aws.REGION}:{Aws.ACCOUNT_ID}:log-group:{_LOG_PREFIX}/*"
             statement = iam.PolicyStatement(
@@ -158,7 +183,7 @@ class Keeping:
                 conditions={"ArnLike": {"kms:EncryptionContext:aws:logs:arn": groups}},
             )
             self.key.add_to_resource_policy(statement)
-        # The stack's id keeps a retained group from being in the way when the stack is created again.
+        # With the stack's id in its name, a retained group does not block creating the stack again.
         unique = f"{scope.node.addr[-8:]}-{Fn.select(2, Fn.split('/', Aws.STACK_ID))}"
         return logs.LogGroup(
             scope,
@@ -170,7 +195,7 @@ class Keeping:
         )
 
     def allow_service(self, service: str) -> None:
-        """Let an AWS service of this account send to the queues."""
+        """Let an AWS service use the key on behalf of this account, so that it can send to the encrypted queues."""
         if self.key:
             statement = iam.PolicyStatement(
                 principals=[iam.ServicePrincipal(service)],

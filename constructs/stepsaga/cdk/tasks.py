@@ -1,4 +1,4 @@
-"""Constructs: CDK tasks as plain states, with placeholders for what only a deploy knows."""
+"""Converts CDK tasks to plain States Language for the compiler, with placeholders for values known only at deploy."""
 
 import json
 import re
@@ -18,20 +18,27 @@ _TEXT_TOKEN = re.compile(r"(\$\{Token\[[^\]]+\]\})")
 _LIST_TOKEN = "#{Token["
 # CDK encodes a number that is not known yet as a double near -1.888e289.
 _NUMBER_TOKEN = -1e289
-# All that jsii passes on of a token that is an object.
+# When a token is an object, jsii passes on only one of these strings, and the value is lost.
 _LOST_TOKENS = ("<unresolved-token>", "<unresolved-lazy>")
+# The first error of the retrier that CDK adds to every LambdaInvoke.
 _CDKS_OWN_RETRY = "Lambda.ClientExecutionTimeoutException"
 _INTEGRATION = "arn:aws:states:::"
 
 
 @cache
-def statements_of(task: sfn.State) -> list[iam.PolicyStatement]:
-    """A task can join only one graph, and several sagas may use it."""
+def policy_statements_of(task: sfn.State) -> list[iam.PolicyStatement]:
+    """Return the IAM statements that a task needs.
+
+    The result is cached because CDK lets a task join only one graph, and several sagas may use the task.
+    """
     return sfn.StateGraph(task, "a saga").policy_statements
 
 
-def _normal(task: sfn.State, state: State) -> State:
-    """The task in the one spelling that the compiler and the simulator know. The deploy puts the partition back."""
+def _normalize(task: sfn.State, state: State) -> State:
+    """Rewrite a task in the one form that the compiler and the simulator understand.
+
+    The resource's partition becomes `aws`. `StateMachines` puts the real partition back.
+    """
     resource = state.get("Resource", "").replace(f"arn:{Aws.PARTITION}:states:::", _INTEGRATION)
     if resource.startswith(_INTEGRATION):
         return {**(_numbers_as_text(state) if ":dynamodb:" in resource else state), "Resource": resource}
@@ -45,7 +52,7 @@ def _normal(task: sfn.State, state: State) -> State:
 
 
 def _numbers_as_text(value: Any) -> Any:
-    """DynamoDB takes a number as text, and a ref to an int gives a JSON number."""
+    """Convert refs in DynamoDB `N` values to text. DynamoDB takes numbers as text, but a ref gives a JSON number."""
     match value:
         case {"N": str(text)} if len(value) == 1 and IN_TASK.fullmatch(expression := text[2:-2].strip()):
             return {"N": f"{{% $string({expression}) %}}"}
@@ -57,45 +64,52 @@ def _numbers_as_text(value: Any) -> Any:
 
 
 class TaskRenderer:
-    """The compiler's `render`. Tokens in the definition's text would cost ten times as much to synthesize."""
+    """The `render` argument of `compile_saga`. It replaces each CDK token in a task with a placeholder.
+
+    Leaving the tokens in the definition's text would make synthesis take ten times as long. After compiling,
+    `substitutions` maps the placeholders to their tokens, and `problems` lists what cannot be deployed.
+
+    Args:
+        stack: The stack in which numbers and lists are resolved.
+    """
 
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
         self._placeholders: dict[str, str] = {}
         self._states: dict[sfn.State, State] = {}
-        self._task = ""
+        self._task_path = ""
         self.substitutions: dict[str, str] = {}
-        self.faults: list[str] = []
+        self.problems: list[str] = []
 
     def __call__(self, task: sfn.State) -> State:
         if task not in self._states:
-            self._task = task.node.path
+            self._task_path = task.node.path
             state = dict(task.to_state_json())
             if any(retrier["ErrorEquals"][0] != _CDKS_OWN_RETRY for retrier in state.get("Retry", ())):
                 self._report("has add_retry, which would repeat it behind the journal's back; use the step's retry=")
-            self._states[task] = self._plain(_normal(task, state) if state.get("Type") == "Task" else state)
+            self._states[task] = self._replace_tokens(_normalize(task, state) if state.get("Type") == "Task" else state)
         return self._states[task]
 
-    def _report(self, fault: str) -> None:
-        self.faults.append(f"the task {self._task} {fault}")
+    def _report(self, problem: str) -> None:
+        self.problems.append(f"the task {self._task_path} {problem}")
 
-    def _plain(self, value: Any) -> Any:
+    def _replace_tokens(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._text(key): self._plain(inner) for key, inner in value.items()}
+            return {self._replace_in_text(key): self._replace_tokens(inner) for key, inner in value.items()}
         if isinstance(value, list):
             if value and isinstance(value[0], str) and value[0].startswith(_LIST_TOKEN):
-                return self._list(value)
-            return [self._plain(inner) for inner in value]
+                return self._expand_list(value)
+            return [self._replace_tokens(inner) for inner in value]
         if isinstance(value, str):
             if value in _LOST_TOKENS:
                 self._report("has a token that is neither text nor a list; wrap it in Token.as_string(...)")
             is_literal = "${" in value and not _TEXT_TOKEN.search(value) and not value.startswith("{%")
-            return wire.quoted(value) if is_literal else self._text(value)
+            return wire.quoted(value) if is_literal else self._replace_in_text(value)
         if isinstance(value, int | float) and value < _NUMBER_TOKEN:
-            return self._known(float(value), int | float, "a number")
+            return self._resolve_now(float(value), int | float, "a number")
         return value
 
-    def _text(self, text: str) -> str:
+    def _replace_in_text(self, text: str) -> str:
         parts = _TEXT_TOKEN.split(text)
         if any("${" in part for part in parts[::2]):
             self._report("has '${' in a longer value, which CloudFormation would replace; in JSONata write '$' & '{'")
@@ -108,11 +122,11 @@ class TaskRenderer:
             self._placeholders[token], self.substitutions[name] = f"${{{name}}}", token
         return self._placeholders[token]
 
-    def _list(self, token: list[str]) -> list[Any]:
-        members = self._known(token, list, "a list") or []
-        return [self._plain(m if isinstance(m, str) else Fn.select(i, token)) for i, m in enumerate(members)]
+    def _expand_list(self, token: list[str]) -> list[Any]:
+        members = self._resolve_now(token, list, "a list") or []
+        return [self._replace_tokens(m if isinstance(m, str) else Fn.select(i, token)) for i, m in enumerate(members)]
 
-    def _known(self, token: Any, kind: Any, what: str) -> Any:
+    def _resolve_now(self, token: Any, kind: Any, what: str) -> Any:
         if isinstance(value := self._stack.resolve(token), kind):
             return value
         self._report(f"has {what} that only a deploy knows, {json.dumps(value)}; give a constant, or pass it as text")

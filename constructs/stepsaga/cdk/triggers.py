@@ -1,4 +1,4 @@
-"""Constructs: the ways in. Each is a queue, a rule or a route in front of a function that calls the client."""
+"""The triggers of a saga. Each is a queue, a rule or an API route in front of a function that calls SagaClient."""
 
 from __future__ import annotations
 
@@ -17,21 +17,30 @@ from aws_cdk import aws_lambda_event_sources as sources
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from stepsaga.cdk.findings import acknowledge
 from stepsaga.cdk.identity import in_one_stack
-from stepsaga.cdk.storage import Keeping
+from stepsaga.cdk.nag import acknowledge
+from stepsaga.cdk.storage import StorageDefaults
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language.steps import caller
 
-# API Gateway waits 29 s, and Lambda refuses a queue that hides a message for less than the function's timeout.
+# API Gateway waits 29 s for an answer. The timeout also fits a queue with the default visibility timeout of 30 s:
+# Lambda refuses a queue whose visibility timeout is shorter than the function's timeout.
 TIMEOUT = 29
 _DEFAULT_VISIBILITY = 30
-_DELIVERIES = 5
+_MAX_RECEIVE_COUNT = 5
 
 
 @dataclass(frozen=True)
 class Trigger:
-    """What a way in consists of. Parts that it does not have are None."""
+    """The resources of one trigger. Those that it does not have are None.
+
+    Args:
+        function: The function that starts the run or delivers the reply.
+        queue: The queue that feeds the function. An API route has none.
+        dead_letter_queue: Where a message goes when its deliveries have failed, if that queue is known.
+        rule: The EventBridge rule of an event trigger or a reply trigger.
+        route: The route of an `HttpApi`, or the method of a `RestApi`.
+    """
 
     function: aws_lambda.Function
     queue: sqs.IQueue | None = None
@@ -40,13 +49,15 @@ class Trigger:
     route: http.HttpRoute | rest.Method | None = None
 
 
-def path_of(option: str, path: str) -> list[str]:
+def parse_event_path(option: str, path: str) -> list[str]:
+    """Split a dotted path such as `detail.order`. `option` names the argument in the error message."""
     if not all(parts := path.split(".")) or path.startswith("$"):
         raise SagaError(Problem(caller(), f"{option}={path!r} must be a path in the event, such as 'detail.order'"))
     return parts
 
 
-def queue_faults(queue: sqs.IQueue, timeout: float) -> Iterator[str]:
+def queue_problems(queue: sqs.IQueue, timeout: float) -> Iterator[str]:
+    """Report if the user's queue could not feed a function with this timeout, in seconds."""
     if isinstance(resource := queue.node.default_child, sqs.CfnQueue):
         visibility = Stack.of(queue).resolve(resource.visibility_timeout or _DEFAULT_VISIBILITY)
         if isinstance(visibility, int) and visibility < timeout:
@@ -56,44 +67,52 @@ def queue_faults(queue: sqs.IQueue, timeout: float) -> Iterator[str]:
             )
 
 
-def consume(scope: Construct, function: aws_lambda.Function, queue: sqs.IQueue | None, keeping: Keeping) -> Trigger:
-    """Feed a function from a queue. A new one is created if none is given."""
+def from_queue(
+    scope: Construct, function: aws_lambda.Function, queue: sqs.IQueue | None, storage: StorageDefaults
+) -> Trigger:
+    """Feed a function from a queue. If none is given, one is created, with a dead-letter queue."""
     if queue is None:
         assert function.timeout is not None
         # Six times the timeout is Lambda's advice: it leaves room to repeat a throttled invocation.
-        hidden = Duration.seconds(6 * function.timeout.to_seconds())
-        failures = keeping.dead_letter_queue(scope, "Failures")
-        redrive = sqs.DeadLetterQueue(queue=failures, max_receive_count=_DELIVERIES)
-        queue = keeping.queue(scope, "Queue", visibility_timeout=hidden, dead_letter_queue=redrive)
+        visibility = Duration.seconds(6 * function.timeout.to_seconds())
+        failures = storage.dead_letter_queue(scope, "Failures")
+        redrive = sqs.DeadLetterQueue(queue=failures, max_receive_count=_MAX_RECEIVE_COUNT)
+        queue = storage.queue(scope, "Queue", visibility_timeout=visibility, dead_letter_queue=redrive)
     function.add_event_source(sources.SqsEventSource(queue, report_batch_item_failures=True))
-    return Trigger(function, queue, _dead_letters_of(queue, keeping))
+    return Trigger(function, queue, _ensure_dead_letter_queue(queue, storage))
 
 
-def _dead_letters_of(queue: sqs.IQueue, keeping: Keeping) -> sqs.IQueue | None:
-    """Without one, a message that cannot start a run would be repeated until it expires, and then be lost."""
+def _ensure_dead_letter_queue(queue: sqs.IQueue, storage: StorageDefaults) -> sqs.IQueue | None:
+    """Return the queue's dead-letter queue, and add one if it has none and is not imported.
+
+    Without one, a message that cannot start a run would be delivered again until it expires, and then be lost.
+    """
     resource = queue.node.default_child
     if not isinstance(queue, sqs.Queue) or not isinstance(resource, sqs.CfnQueue):
         return None
     if queue.dead_letter_queue or resource.redrive_policy:
         return queue.dead_letter_queue.queue if queue.dead_letter_queue else None
-    # In the queue's own stack, which must not come to depend on the saga's.
-    own = keeping if in_one_stack(keeping.key or queue, queue) else Keeping(None, keeping.removal_policy)
+    # The new queue goes in the same stack as the user's queue. That stack must not come to depend on the saga's, so
+    # the saga's key is used only if it is in that stack too.
+    own = storage if in_one_stack(storage.key or queue, queue) else StorageDefaults(None, storage.removal_policy)
     failures = own.dead_letter_queue(queue, "Failures", fifo=queue.fifo or None)
-    resource.redrive_policy = {"deadLetterTargetArn": failures.queue_arn, "maxReceiveCount": _DELIVERIES}
+    resource.redrive_policy = {"deadLetterTargetArn": failures.queue_arn, "maxReceiveCount": _MAX_RECEIVE_COUNT}
     return failures
 
 
-def subscribe(
-    scope: Construct, function: aws_lambda.Function, bus: events.IEventBus, pattern: Any, keeping: Keeping
+def from_events(
+    scope: Construct, function: aws_lambda.Function, bus: events.IEventBus, pattern: Any, storage: StorageDefaults
 ) -> Trigger:
-    fed = consume(scope, function, None, keeping)
-    assert fed.queue is not None
-    target = targets.SqsQueue(fed.queue, dead_letter_queue=fed.dead_letter_queue)
+    """Feed a function the events that match a pattern, through a new queue."""
+    queued = from_queue(scope, function, None, storage)
+    assert queued.queue is not None
+    target = targets.SqsQueue(queued.queue, dead_letter_queue=queued.dead_letter_queue)
     rule = events.Rule(scope, "Rule", event_bus=bus, event_pattern=pattern, targets=[target])
-    return Trigger(function, fed.queue, fed.dead_letter_queue, rule)
+    return Trigger(function, queued.queue, queued.dead_letter_queue, rule)
 
 
-def route(scope: Construct, function: aws_lambda.Function, api: Any, path: str, authorizer: Any) -> Trigger:
+def from_api(scope: Construct, function: aws_lambda.Function, api: Any, path: str, authorizer: Any) -> Trigger:
+    """Send the POST requests for a path of an `HttpApi` or a `RestApi` to a function."""
     if not hasattr(api, "rest_api_id"):
         added = http.HttpRoute(
             scope,

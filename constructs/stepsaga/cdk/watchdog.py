@@ -1,4 +1,4 @@
-"""Constructs: what calls the watchdog."""
+"""The EventBridge rules that invoke the watchdog."""
 
 from aws_cdk import Duration, aws_lambda
 from aws_cdk import aws_events as events
@@ -12,7 +12,15 @@ from stepsaga.protocol import signals
 TIMEOUT = 120
 
 
-def watch(scope: Construct, machine: sfn.IStateMachine, watchdog: aws_lambda.IFunction, queue: sqs.IQueue) -> None:
+def connect(scope: Construct, machine: sfn.IStateMachine, watchdog: aws_lambda.IFunction, queue: sqs.IQueue) -> None:
+    """Invoke the watchdog when an execution ends abnormally, and once a minute to scan for runs that are due.
+
+    Args:
+        scope: The parent construct of the rules.
+        machine: The Standard state machine.
+        watchdog: The watchdog function.
+        queue: The queue for events that EventBridge could not deliver.
+    """
     ended = events.EventPattern(
         source=["aws.states"],
         detail_type=["Step Functions Execution Status Change"],
@@ -20,7 +28,7 @@ def watch(scope: Construct, machine: sfn.IStateMachine, watchdog: aws_lambda.IFu
             "stateMachineArn": [machine.state_machine_arn],
             "$or": [
                 {"status": ["ABORTED", "TIMED_OUT"]},
-                # A compensated run is closed, and too common to pay an invocation for.
+                # A compensated run needs no recovery, and is too common to pay for an invocation each time.
                 {"status": ["FAILED"], "error": [{"anything-but": [signals.COMPENSATED]}]},
             ],
         },

@@ -1,4 +1,4 @@
-"""Constructs: the findings of cdk-nag's AwsSolutions pack that are part of the design, with their reasons."""
+"""Acknowledges the findings of cdk-nag's AwsSolutions pack that are part of the design, each with its reason."""
 
 import json
 from collections.abc import Mapping
@@ -10,13 +10,17 @@ from constructs import IConstruct, IValidation
 
 
 def acknowledge(scope: IConstruct, rule: str, reason: str) -> None:
-    """Acknowledgements belong to CDK itself, so cdk-nag need not be installed."""
+    """Acknowledge a rule for everything under `scope`. This is a feature of CDK, so cdk-nag need not be installed."""
     Validations.of(scope).acknowledge(Acknowledgment(id=f"AwsSolutions-{rule}", reason=reason))
 
 
 @jsii.implements(IValidation)
-class Wildcards:
-    """Acknowledges single ARNs, so that a wildcard in one of the user's own grants is still reported."""
+class WildcardAcknowledgments:
+    """Acknowledges wildcards one ARN at a time, so that a wildcard in one of the user's own grants is still reported.
+
+    Args:
+        scope: The construct whose validation, during synthesis, acknowledges the ARNs once more in their final form.
+    """
 
     def __init__(self, scope: IConstruct) -> None:
         self._reasons: dict[IConstruct, dict[str, str]] = {}
@@ -24,35 +28,38 @@ class Wildcards:
         scope.node.add_validation(self)
 
     def explain(self, scope: IConstruct, reasons: Mapping[str, str]) -> None:
+        """Acknowledge wildcards in the policies under `scope`. `reasons` maps each ARN to the reason for it."""
         known = self._reasons.setdefault(scope, {})
         if new := {arn: reason for arn, reason in reasons.items() if arn not in known}:
             known.update(new)
             self._acknowledge(scope, new)
 
     def validate(self) -> list[str]:
-        """An ARN from another stack has its final spelling only now, during synthesis."""
+        """Acknowledge every ARN again. One from another stack becomes an import only now, during synthesis."""
         for scope, reasons in self._reasons.items():
             self._acknowledge(scope, reasons)
         return []
 
     def _acknowledge(self, scope: IConstruct, reasons: Mapping[str, str]) -> None:
-        for arn, reason in zip(map(_spell, Stack.of(scope).resolve(list(reasons))), reasons.values(), strict=True):
+        for arn, reason in zip(
+            map(_as_in_finding_id, Stack.of(scope).resolve(list(reasons))), reasons.values(), strict=True
+        ):
             if (scope, arn) not in self._acknowledged:
                 self._acknowledged.add((scope, arn))
                 acknowledge(scope, f"IAM5[Resource::{arn}]", reason)
 
 
-def _spell(value: Any) -> str:
-    """A CloudFormation value as cdk-nag writes it in the id of a finding."""
+def _as_in_finding_id(value: Any) -> str:
+    """Write a CloudFormation value in the way that cdk-nag writes it in the id of a finding."""
     match value:
         case str():
             return value
         case {"Fn::Join": [separator, parts]}:
-            return str(separator).join(map(_spell, parts))
+            return str(separator).join(map(_as_in_finding_id, parts))
         case {"Fn::GetAtt": [resource, attribute]}:
             return f"<{resource}.{attribute}>"
         case {"Fn::ImportValue": name}:
-            return _spell(name)
+            return _as_in_finding_id(name)
         case {"Ref": name}:
             return f"<{name}>"
     return json.dumps(value, separators=(",", ":"))

@@ -1,0 +1,93 @@
+"""Puts a saga's permissions into IAM policies, without creating a dependency cycle in the template."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import cast
+
+from aws_cdk import RemovalPolicy, aws_lambda
+from aws_cdk import aws_iam as iam
+from constructs import Construct, IConstruct
+
+from stepsaga.cdk.identity import in_one_stack, is_same
+from stepsaga.cdk.nag import WildcardAcknowledgments
+from stepsaga.cdk.permissions import Permission
+from stepsaga.compiler import Compiled
+
+
+def separate_policy(
+    scope: Construct,
+    id: str,
+    role: iam.IRole,
+    removal_policy: RemovalPolicy,
+    statements: Sequence[iam.PolicyStatement] = (),
+) -> iam.Policy:
+    """Attach a new inline policy to a role, separate from the role's default policy."""
+    policy = iam.Policy(scope, id, statements=list(statements))
+    # A role made with `without_policy_updates` declines this call. Passing `roles=` to the policy would override it.
+    role.attach_inline_policy(policy)
+    policy.apply_removal_policy(removal_policy)
+    return policy
+
+
+class Grants:
+    """Grants permissions on behalf of one SagaMachine, and explains their wildcards to cdk-nag.
+
+    Args:
+        scope: The SagaMachine.
+        compiled: The compiled saga, which lists the external functions and tasks that the state machine calls.
+        removal_policy: What happens to a separate policy when it leaves the stack.
+    """
+
+    def __init__(self, scope: Construct, compiled: Compiled, removal_policy: RemovalPolicy) -> None:
+        self._scope = scope
+        self._removal_policy = removal_policy
+        self.wildcards = WildcardAcknowledgments(scope)
+        targets = compiled.externals.values()
+        self._has_tasks = any(target.is_task for target in targets)
+        self.called_functions: list[aws_lambda.IFunction] = [t.bound for t in targets if not t.is_task]
+        """The functions that the state machine calls. The SagaMachine adds its own as it creates them."""
+
+    def add(self, grantee: iam.IGrantable, permissions: Sequence[Permission], principal: object = None) -> iam.Grant:
+        """Add permissions to the grantee's default policy.
+
+        Args:
+            grantee: Who gets the permissions.
+            permissions: What is allowed.
+            principal: The role that owns the policy, if it is outside the SagaMachine. cdk-nag's findings must be
+                acknowledged on the construct that holds the policy.
+        """
+        is_outside = principal is not None and Construct.is_construct(principal)
+        reasons = {arn: p.wildcard_reason for p in permissions for arn in p.resources if arn.endswith("*")}
+        self.wildcards.explain(cast(IConstruct, principal) if is_outside else self._scope, reasons)
+        grants = [
+            iam.Grant.add_to_principal(
+                grantee=grantee, actions=p.actions, resource_arns=p.resources, conditions=p.conditions
+            )
+            for p in permissions
+        ]
+        return reduce(iam.Grant.combine, grants)
+
+    def add_without_cycle(self, grantee: iam.IGrantable, permissions: Sequence[Permission]) -> iam.Grant:
+        """Grant permissions that name the state machine, to a grantee that the state machine might call.
+
+        The state machine depends on each function that it calls, and a function depends on its role's default policy.
+        That policy therefore cannot name the state machine, so such a role gets a separate one.
+        """
+        principal = grantee.grant_principal
+        role = self._role_if_called(principal)
+        if role is None:
+            return self.add(grantee, permissions, principal)
+        id = f"Grants-{role.node.addr[-8:]}"
+        policy = self._scope.node.try_find_child(id) or separate_policy(self._scope, id, role, self._removal_policy)
+        assert isinstance(policy, iam.Policy)
+        return self.add(policy, permissions)
+
+    def _role_if_called(self, principal: object) -> iam.IRole | None:
+        """Return the principal as a role if a function that the state machine calls may be using it."""
+        if not Construct.is_construct(principal):
+            return None
+        construct = cast(IConstruct, principal)
+        # A CDK task does not reveal which function it calls, so any role in this stack may be that function's.
+        if self._has_tasks and isinstance(construct, iam.Role) and in_one_stack(construct, self._scope):
+            return construct
+        return next((role for f in self.called_functions if (role := f.role) and is_same(role, construct)), None)

@@ -1,0 +1,118 @@
+"""The IAM permissions that a saga's functions and clients need. Each set reaches the data of only one saga."""
+
+from typing import Any, NamedTuple
+
+from aws_cdk import ArnFormat, Stack
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_s3 as s3
+from aws_cdk import aws_sqs as sqs
+from aws_cdk import aws_stepfunctions as sfn
+
+from stepsaga.protocol.store import INDEX
+
+
+class Permission(NamedTuple):
+    """One IAM statement that allows something.
+
+    Args:
+        actions: The IAM actions.
+        resources: The ARNs that they are allowed on.
+        conditions: The statement's conditions.
+        wildcard_reason: Why the resources that end in `*` need the wildcard, for cdk-nag.
+    """
+
+    actions: list[str]
+    resources: list[str]
+    conditions: dict[str, Any] | None = None
+    wildcard_reason: str = ""
+
+
+def key_permissions(key: kms.IKey | None, write: bool) -> list[Permission]:
+    """Return what a caller needs to read, or also to write, a resource that is encrypted with the key."""
+    return [Permission(["kms:Decrypt", *(["kms:GenerateDataKey"] if write else [])], [key.key_arn])] if key else []
+
+
+class DataPermissions:
+    """Permissions on the progress table, the bucket and the dead-letter queue, grouped by purpose.
+
+    Args:
+        saga: The saga's name, which begins each of its table keys and object keys.
+        table: The progress table.
+        bucket: The bucket for large values.
+        queue: The dead-letter queue.
+    """
+
+    def __init__(self, saga: str, table: dynamodb.ITable, bucket: s3.IBucket, queue: sqs.IQueue) -> None:
+        own_keys = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{saga}#*"]}}
+        arn, objects = table.table_arn, [bucket.arn_for_objects(f"{saga}/*")]
+        reason = "Large values are stored under the saga's own prefix, with names that are known only at run time."
+        reads, writes = ["dynamodb:BatchGetItem", "dynamodb:Query"], ["dynamodb:ConditionCheckItem", "dynamodb:PutItem"]
+        table_key, bucket_key, queue_key = table.encryption_key, bucket.encryption_key, queue.encryption_master_key
+        self.read = [
+            Permission(reads, [arn], own_keys),
+            Permission(["s3:GetObject"], objects, wildcard_reason=reason),
+            *key_permissions(table_key, write=False),
+            *key_permissions(bucket_key, write=False),
+        ]
+        self.read_write = [
+            Permission([*reads, *writes], [arn], own_keys),
+            Permission(["s3:GetObject", "s3:PutObject"], objects, wildcard_reason=reason),
+            *key_permissions(table_key, write=False),
+            *key_permissions(bucket_key, write=True),
+        ]
+        self.list_runs = [Permission(["dynamodb:Query"], [f"{arn}/index/{INDEX}"], own_keys)]
+        self.send_dead_letters = [
+            Permission(["sqs:SendMessage"], [queue.queue_arn]),
+            *key_permissions(queue_key, write=True),
+        ]
+        consume = ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+        self.consume_dead_letters = [Permission(consume, [queue.queue_arn]), *key_permissions(queue_key, write=False)]
+
+
+class MachinePermissions:
+    """Permissions on the state machines, their versions and their executions, grouped by purpose.
+
+    Args:
+        standard: The Standard state machine.
+        express: The Express state machine, if there is one.
+    """
+
+    def __init__(self, standard: sfn.StateMachine, express: sfn.IStateMachine | None) -> None:
+        arn = standard.state_machine_arn
+        with_versions = [arn, f"{arn}:*"]
+        executions = Stack.of(standard).format_arn(
+            service="states",
+            resource="execution",
+            resource_name=standard.state_machine_name,
+            arn_format=ArnFormat.COLON_RESOURCE_NAME,
+        )
+        tags_reason = "Finding a saga by its name searches tags, which cannot be limited to a resource."
+        versions_reason = "A run is read and recovered with the version of this state machine that it started on."
+        executions_reason = "Executions of this state machine are named at run time."
+
+        self.find_by_name = [Permission(["tag:GetResources"], ["*"], wildcard_reason=tags_reason)]
+        self.describe = [
+            Permission(["states:ListStateMachineVersions"], [arn]),
+            Permission(["states:DescribeStateMachine"], with_versions, wildcard_reason=versions_reason),
+        ]
+        self.start = [Permission(["states:StartExecution"], [arn])]
+        if express:
+            starts = ["states:StartExecution", "states:StartSyncExecution"]
+            self.start.append(Permission(starts, [express.state_machine_arn]))
+        self.recover = [
+            *self.describe,
+            Permission(["states:SendTaskSuccess"], [arn]),
+            Permission(["states:StartExecution"], with_versions, wildcard_reason=versions_reason),
+        ]
+        self.describe_executions = [
+            Permission(["states:DescribeExecution"], [f"{executions}:*"], wildcard_reason=executions_reason)
+        ]
+        self.run_distributed_map = [
+            Permission(["states:StartExecution"], with_versions, wildcard_reason="Items run on their run's version."),
+            Permission(
+                ["states:DescribeExecution", "states:RedriveExecution", "states:StopExecution"],
+                [f"{executions}:*", f"{executions}/*"],
+                wildcard_reason=executions_reason,
+            ),
+        ]
