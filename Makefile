@@ -2,7 +2,7 @@
 PYTHON ?= python3
 MINISTACK := 1.5.33
 # For `test-newest`. jsonatapy has no wheels for a later Python yet.
-NEWEST_PYTHON ?= python3.14
+NEWEST_PYTHON ?= python3.13
 
 BIN := .venv/bin
 export JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION := 20
