@@ -1,12 +1,15 @@
 """Acknowledges the findings of cdk-nag's AwsSolutions pack that are part of the design, each with its reason."""
 
-import json
 from collections.abc import Mapping
-from typing import Any
 
 import jsii
 from aws_cdk import Acknowledgment, Stack, Validations
 from constructs import IConstruct, IValidation
+
+from stepsaga.cfn.intrinsics import SymbolicResolver
+
+# Writes a CloudFormation value in the way that cdk-nag writes it in the id of a finding.
+_as_in_finding_id = SymbolicResolver(reference="<{}>", export="{}").resolve
 
 
 def acknowledge(scope: IConstruct, rule: str, reason: str) -> None:
@@ -47,19 +50,3 @@ class WildcardAcknowledgments:
             if (scope, arn) not in self._acknowledged:
                 self._acknowledged.add((scope, arn))
                 acknowledge(scope, f"IAM5[Resource::{arn}]", reason)
-
-
-def _as_in_finding_id(value: Any) -> str:
-    """Write a CloudFormation value in the way that cdk-nag writes it in the id of a finding."""
-    match value:
-        case str():
-            return value
-        case {"Fn::Join": [separator, parts]}:
-            return str(separator).join(map(_as_in_finding_id, parts))
-        case {"Fn::GetAtt": [resource, attribute]}:
-            return f"<{resource}.{attribute}>"
-        case {"Fn::ImportValue": name}:
-            return _as_in_finding_id(name)
-        case {"Ref": name}:
-            return f"<{name}>"
-    return json.dumps(value, separators=(",", ":"))
