@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal, NewType
 from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, AliasChoices, BaseModel, Field, PastDatetime, RootModel, create_model
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, PastDatetime, RootModel
 from typing_extensions import TypeAliasType
 
-from stepsaga import InvalidInput, Participant, Saga, SagaError, end, for_each, ref, when
+from stepsaga import InvalidInput, Saga, SagaError, end, for_each, ref, when
 from stepsaga.testing import LocalRunner
-from support.tally import ORDER, Line, Order, Shop, runner
+from support.tally import ORDER, Line, Order, Shop
+from support.values import Masked, model, passing
 
 
 class Approved(BaseModel):
@@ -40,26 +41,6 @@ class Renamed:
     cents: Annotated[int, Field(serialization_alias="amount")] = 0
 
 
-def model(annotation, field=...):
-    return create_model("Holder", x=(annotation, field))
-
-
-def passing(returned, value, taken=None):
-    """A step that returns the value, and one that takes it. The list is for what arrives."""
-    service, seen = Participant("service"), []
-
-    def make():
-        return value
-
-    def take(given):
-        seen.append(given)
-
-    make.__annotations__ = {"return": returned}
-    take.__annotations__ = {"given": taken or returned, "return": None}
-    maker = service.step(make, read_only=True)
-    return runner(maker, service.step(take, read_only=True).using(given=ref(maker))), seen
-
-
 @pytest.mark.parametrize(
     ("returned", "taken", "told"),
     [
@@ -69,6 +50,13 @@ def passing(returned, value, taken=None):
         (Declined, Approved | Declined, "parameter 'given' of take may be Declined"),
         (model(int, Field(0, serialization_alias="y")), None, "field 'x', which is written as 'y' and not read by"),
         (Renamed, None, "field 'cents', which is written as 'amount'"),
+        (model(str | Decimal), None, "x: Decimal would be read back as str"),
+        (list[model(str | datetime | None, None)], None, "0.x: datetime would be read back as str"),
+        (Decimal, str | Decimal, "parameter 'given' of take would not arrive as it was sent"),
+        (dict[int | str, int], None, "a key: int would be read back as str"),
+        (set[str] | list[str], None, "would be read back as"),
+        (Masked, None, "card: a serializer, exclude_if or a validator changes it"),
+        (model(str, Field("", exclude_if=lambda _: True)), None, "x: a serializer, exclude_if or a validator"),
     ],
 )
 def test_a_type_that_would_be_misread_is_refused_when_it_is_described(returned, taken, told):
@@ -96,6 +84,16 @@ def test_one_that_can_be_told_apart_arrives(annotation, value):
     assert seen == [value]
 
 
+class Session(BaseModel):
+    _token: str = ""
+
+    @classmethod
+    def opened(cls, token):
+        session = cls()
+        session._token = token
+        return session
+
+
 Buy, Sell = Enum("Buy", {"NOW": "now"}), Enum("Sell", {"NOW": "now", "SHORT": "short"})
 Rate, Hidden = model(float | None), model(str, Field("", exclude=True))
 LOSSES = [
@@ -107,6 +105,8 @@ LOSSES = [
     (list[Rate], [Rate(x=1), Rate(x=math.nan)], "1.x: JSON has no nan"),
     (dict[str, Any], {"rate": -math.inf}, "rate: JSON has no -inf"),
     (Hidden, Hidden(x="token"), "x: the field has exclude=True"),
+    (Session, Session.opened("token"), "_token: a private attribute is not stored"),
+    (dict, {"paid": Masked(card="4242424242424242")}, "paid.card: a serializer"),
 ]
 
 
@@ -164,7 +164,7 @@ def test_a_condition_that_would_compare_text_is_refused(annotation, other):
 
 
 def test_any_value_can_be_asked_whether_it_is_there():
-    assert decided(Decimal | str | None, None, lambda x: x == None) == "yes"  # noqa: E711
+    assert decided(UUID | str | None, None, lambda x: x == None) == "yes"  # noqa: E711
     assert decided(list[Decimal], [1], lambda x: x != []) == "yes"
 
 

@@ -61,7 +61,8 @@ def _change_in(annotation: Any, value: Any) -> Change | None:
     return None
 
 
-def misreading_at(whole: Any, path: Sequence[str | int], reader: Any) -> str | None:
+@cache
+def misreading_at(whole: Any, path: tuple[str | int, ...], reader: Any) -> str | None:
     """Say why a part of a stored value cannot be read on its own, if a serializer gives it another form.
 
     Args:
@@ -69,7 +70,10 @@ def misreading_at(whole: Any, path: Sequence[str | int], reader: Any) -> str | N
         path: The JSON keys and positions that lead to the part.
         reader: The type that the part is read as.
     """
-    if reader is Any or not any(map(types.is_customized, core_nodes(whole))):
+    try:
+        if reader is Any or not any(map(types.is_customized, core_nodes(whole))):
+            return None
+    except (PydanticUserError, TypeError):  # `faults` reports this.
         return None
     outcomes: dict[str, bool] = {}
     for case in samples.cases(whole):
@@ -83,7 +87,7 @@ def misreading_at(whole: Any, path: Sequence[str | int], reader: Any) -> str | N
         return None
     return (
         f"is written by a serializer in a form that {types.show(reader)} would not read back; "
-        "take the whole model, or annotate the parameter as the field is annotated"
+        "take the whole value in a function, with the annotation that it was written with"
     )
 
 

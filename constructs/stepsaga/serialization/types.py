@@ -59,14 +59,19 @@ def read(annotation: Any, text: str) -> Any:
 
 
 def _read_without_rejected_defaults(annotation: Any, text: str, error: ValidationError) -> Any:
+    shortened, latest = text, error
     # A model's own validators run only once its fields are valid, so one error can hide the next.
-    while (shorter := unset.without_rejected_defaults(text, error)) != text:
+    while (shorter := unset.without_rejected_defaults(shortened, latest)) != shortened:
         try:
-            return adapter(annotation).validator.validate_json(text := shorter, by_alias=True, by_name=True)
+            value = adapter(annotation).validator.validate_json(shortened := shorter, by_alias=True, by_name=True)
         except ValidationError as next_error:
-            if any(problem["type"] == "missing" for problem in next_error.errors()):
-                break  # This reader has no such default, and the first error says better what is wrong.
-            error = next_error
+            latest = next_error
+            continue
+        # A default_factory, or the default of a later version, must not take the place of the stored value.
+        written = adapter(annotation).serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
+        if unset.has_same_defaults(plain(text), plain(shortened), from_json(written)):
+            return value
+        break
     raise error
 
 

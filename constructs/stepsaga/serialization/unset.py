@@ -99,20 +99,44 @@ def without_rejected_defaults(text: str, error: ValidationError) -> str:
     pydantic does not validate a default, so `name: str = None` is a working field whose stored `null` is invalid.
     """
     tree = parse(text)
+    rejected: list[tuple[dict[str, Any], str]] = []
     for problem in error.errors(include_input=False, include_url=False):
-        node = tree
+        node, innermost = tree, []
         # A location also names the members of unions, which match nothing in the tree and are passed over.
         for part in problem["loc"]:
             if isinstance(node, list) and isinstance(part, int) and part < len(node):
                 node = node[part]
-            elif isinstance(node, dict) and isinstance(part, str) and key_in(node, part) in node:
-                node.pop(marked(part), None)
-                node = node.get(part)
+            elif isinstance(node, dict) and isinstance(part, str) and (key := key_in(node, part)) in node:
+                innermost = innermost if key == part else [(node, marked(part))]
+                node = node[key]
         # The error may come from a validator of the whole model that looked at which fields were set.
         if isinstance(node, dict) and problem["type"] in ("value_error", "assertion_error"):
-            for key in [key for key in node if key.startswith(_PREFIX)]:
-                del node[key]
+            innermost = [(node, key) for key in node if key.startswith(_PREFIX)] or innermost
+        rejected += innermost
+    for node, name in rejected:
+        node.pop(name, None)
     return dump(tree)
+
+
+def has_same_defaults(stored: Any, shortened: Any, written: Any) -> bool:
+    """Return whether the fields that were left out came back with the values that are stored for them.
+
+    Args:
+        stored: The stored text, as plain JSON.
+        shortened: What `without_rejected_defaults` left of it, as plain JSON.
+        written: The value that was read from that, as plain JSON.
+    """
+    if stored == shortened:
+        return True
+    if isinstance(stored, list) and isinstance(written, list):
+        return all(map(has_same_defaults, stored, shortened, written))
+    if isinstance(stored, dict) and isinstance(written, dict):
+        return all(
+            has_same_defaults(inner, shortened[key], written[key]) if key in shortened else inner == written[key]
+            for key, inner in stored.items()
+            if key in written
+        )
+    return True
 
 
 def restore(value: Any, tree: Any) -> None:
