@@ -7,6 +7,7 @@ from typing import Any
 
 from stepsaga.cfn.assembly import SynthesizedStack, stacks_in
 from stepsaga.cli.preflight.losses import losses
+from stepsaga.cli.preflight.moves import check_moves
 from stepsaga.cli.preflight.report import AffectedSaga, Loss, Report
 from stepsaga.cli.preflight.stacks import StackChange, stack_changes
 from stepsaga.client import discovery, versions
@@ -65,9 +66,11 @@ def _selected_stacks(folder: Path, names: Sequence[str]) -> list[SynthesizedStac
 def _inspect_saga(backend: AwsBackend, index: _ResourceIndex, report: Report) -> None:
     saga, runs_by_definition = backend.deployment.at.saga, versions.in_use(backend)
     open_runs: set[str] = set().union(*runs_by_definition.values())
-    report.sagas.append(AffectedSaga(saga, backend.machine, len(open_runs)))
+    report.sagas.append(affected := AffectedSaga(saga, backend.machine, len(open_runs)))
     if not open_runs:
         return
+    for change, logical_id in index.get(backend.machine, ()):
+        check_moves(backend, change, logical_id, affected)
     needed_by: dict[str, set[str]] = defaultdict(set, {backend.machine: open_runs})
     for version in (versions.describe(backend, backend.machine), *versions.published(backend)):
         for physical_id in _physical_ids(version) if version.definition in runs_by_definition else ():

@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 
 from stepsaga.pictures.wording import counted
 
+# The text is bounded by these limits. The JSON has everything.
 _RUNS_NAMED_PER_LOSS = 3
+_UNMOVABLE_RUNS_SHOWN = 10
+_DIFFERENCES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,24 @@ class Loss:
 
 
 @dataclass(frozen=True)
+class UnmovableRun:
+    """An open run that could not be moved to the new version of its saga.
+
+    Args:
+        run: Its business key.
+        differences: The differences between the versions for which the move would be refused.
+    """
+
+    run: str
+    differences: list[str]
+
+    def __str__(self) -> str:
+        shown, hidden = self.differences[:_DIFFERENCES_SHOWN], len(self.differences) - _DIFFERENCES_SHOWN
+        more = [f"and {hidden:,} more; --json lists them all"] if hidden > 0 else []
+        return "\n".join(f"    {self.run!r}: {difference}" for difference in (*shown, *more))
+
+
+@dataclass
 class AffectedSaga:
     """A deployed saga that uses a resource of the compared stacks.
 
@@ -38,11 +59,28 @@ class AffectedSaga:
         saga: Its name.
         machine: The ARN of its state machine.
         open: The number of its open runs.
+        unmovable: The open runs that could not be moved to the version that is about to be deployed.
+        move_check_error: Why `unmovable` may be incomplete, or None if every open run was checked.
     """
 
     saga: str
     machine: str
     open: int
+    unmovable: list[UnmovableRun] = field(default_factory=list)
+    move_check_error: str | None = None
+
+    def __str__(self) -> str:
+        lines = [f"Saga {self.saga}: {counted(self.open, 'open run')}"]
+        if self.unmovable:
+            runs = counted(len(self.unmovable), "run")
+            lines.append(f"  {runs} could not move to the new version with `resume --code latest`:")
+            lines += map(str, self.unmovable[:_UNMOVABLE_RUNS_SHOWN])
+            if (hidden := len(self.unmovable) - _UNMOVABLE_RUNS_SHOWN) > 0:
+                lines.append(f"    and {counted(hidden, 'more run')}; --json lists them all")
+            lines.append("  That does not fail this check, because a run finishes on the version that it is on.")
+        if self.move_check_error:
+            lines.append(f"  Could not tell which runs could move to the new version: {self.move_check_error}")
+        return "\n".join(lines)
 
 
 @dataclass
@@ -61,7 +99,7 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"Stack {name}: {status}" for name, status in self.stacks.items()]
-        lines += [f"Saga {saga.saga}: {counted(saga.open, 'open run')}" for saga in self.sagas]
+        lines += map(str, self.sagas)
         if not self.losses:
             return "\n".join([*lines, "This deploy takes nothing that an open run needs."])
         advice = "Keep these until the runs have ended, or resume or cancel the runs first."
