@@ -40,7 +40,7 @@ def retain_for_open_runs(scope: IConstruct, policy: RemovalPolicy) -> None:
 
 
 def acknowledge_runtime(scope: IConstruct) -> None:
-    """Tell cdk-nag why the functions under `scope` may not use the latest Python runtime."""
+    """Tell cdk-nag why the functions under `scope` keep their runtime when a later one exists."""
     acknowledge(scope, "L1", "The runtime is the one that the bundle's wheels were installed for.")
 
 
