@@ -90,7 +90,7 @@ def admit(opening: Opening, text: str, annotation: Any) -> Admitted:
     return Admitted(shared, normal, digests, tuple(other for other in others if other != shared), equals)
 
 
-def is_duplicate(header: Header, admitted: Admitted, fetch: Callable[[str], str] | None = None) -> bool:
+def is_duplicate(header: Header, admitted: Admitted, fetch: Callable[[str], str]) -> bool:
     """Return whether a start has the same input as the run that holds its business key.
 
     Args:
@@ -100,7 +100,7 @@ def is_duplicate(header: Header, admitted: Admitted, fetch: Callable[[str], str]
     """
     if not set(header.digests).isdisjoint(admitted.digests):
         return True
-    return bool(fetch and admitted.equals and admitted.equals(fetch(header.input)))
+    return admitted.equals is not None and admitted.equals(fetch(header.input))
 
 
 def key_spellings(opening: Opening, key: object, annotation: Any) -> list[str]:

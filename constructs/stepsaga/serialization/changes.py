@@ -14,11 +14,11 @@ from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple, get_args, get_origin
 
-from pydantic import BaseModel, PydanticUserError, RootModel
+from pydantic import BaseModel, PydanticUserError
 from pydantic_core import to_json
 
 from stepsaga.serialization import types
-from stepsaga.serialization.fields import alternatives, field_types, has_fields, json_names
+from stepsaga.serialization.fields import alternatives, field_types, has_fields, is_root_model, json_names
 from stepsaga.serialization.json_text import place
 
 Path = tuple[str | int, ...]
@@ -86,7 +86,7 @@ def _compare(declared: Declared, sent: Any, read: Any, path: Path) -> Iterator[C
 def _compare_models(sent: Any, read: Any, path: Path) -> Iterator[Change]:
     kind = type(read)
     for name, key in json_names(kind).items():
-        inside = path if isinstance(read, RootModel) else (*path, key)
+        inside = path if is_root_model(read) else (*path, key)
         ours, theirs = getattr(sent, name, None), getattr(read, name, None)
         found = list(_compare(alternatives(field_types(kind)[name]), ours, theirs, inside))
         if found and getattr(getattr(kind, "__pydantic_fields__", {}).get(name), "exclude", False):

@@ -53,6 +53,11 @@ def has_fields(annotation: Any) -> bool:
     return issubclass(annotation, BaseModel) or dataclasses.is_dataclass(annotation) or is_typed_dict
 
 
+def is_root_model(thing: object) -> bool:
+    """Return whether a class or a value is a RootModel. Importing that class would slow every cold start."""
+    return getattr(thing, "__pydantic_root_model__", False) is True
+
+
 @_cached
 def field_types(kind: type) -> dict[str, Any]:
     """Return the declared type of each field of a class for which `has_fields` holds."""

@@ -9,13 +9,13 @@ from operator import or_
 from types import NoneType, UnionType
 from typing import Annotated, Any, Optional, Union, get_args, get_origin, get_type_hints
 
-from pydantic import RootModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from stepsaga.serialization import unset
 from stepsaga.serialization.fields import adapter as adapter
 from stepsaga.serialization.fields import core_nodes as core_nodes
-from stepsaga.serialization.fields import field_types, json_names
+from stepsaga.serialization.fields import field_types, is_root_model, json_names
 from stepsaga.serialization.fields import has_fields as has_fields
 from stepsaga.serialization.json_text import TOO_DEEP, place
 
@@ -180,7 +180,7 @@ def member(annotation: Any, part: str | int) -> tuple[str | int, Any]:
         known = f"; it has {', '.join(stored)}" if stored else ""
         raise LookupError(f"{show(annotation)} has no field {part!r}{known}")
     name = str(part)
-    if issubclass(annotation, RootModel):
+    if is_root_model(annotation):
         raise LookupError(f"{show(annotation)} is stored as its root, so leave .root out")
     if name in declared and declared[name].exclude_if and declared[name].default is not None:
         raise LookupError(f"{name!r} has exclude_if, so it may not be stored; take the whole model, or remove that")

@@ -13,10 +13,10 @@ from dataclasses import is_dataclass
 from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel, RootModel, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, PydanticUndefined, from_json, to_json, to_jsonable_python
 
-from stepsaga.serialization.fields import json_names
+from stepsaga.serialization.fields import is_root_model, json_names
 
 MARK = "\t"
 # In a parsed tree, the key of a marked field starts with this. It is random so that no user's key does.
@@ -101,7 +101,8 @@ def without_rejected_defaults(text: str, error: ValidationError) -> str:
     tree = parse(text)
     rejected: list[tuple[dict[str, Any], str]] = []
     for problem in error.errors(include_input=False, include_url=False):
-        node, innermost = tree, []
+        node = tree
+        innermost: list[tuple[dict[str, Any], str]] = []
         # A location also names the members of unions, which match nothing in the tree and are passed over.
         for part in problem["loc"]:
             if isinstance(node, list) and isinstance(part, int) and part < len(node):
@@ -154,7 +155,7 @@ def _holders(value: Any, tree: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
     pending = [(value, tree)]
     while pending:
         value, tree = pending.pop()
-        if isinstance(value, RootModel):
+        if is_root_model(value):
             pending.append((value.root, tree))
         elif isinstance(tree, dict) and (isinstance(value, BaseModel) or is_dataclass(value)):
             yield value, tree
