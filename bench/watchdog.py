@@ -25,9 +25,11 @@ def one_round(runs: int) -> tuple[int, Usage, float]:
             journal = Journal(world, "line", f"order-{number:08}")
             header = opening.new_header(journal, Admitted(journal.run, "{}", ()))
             if number < OVERDUE:
-                journal.assume(header.but(check_at=world.now()))
+                journal.assume(header.replace(check_at=world.now()))
             else:
-                journal.assume(header.but(check_at=world.now() + _YEAR_MS, status=("running", "completed")[number % 2]))
+                journal.assume(
+                    header.replace(check_at=world.now() + _YEAR_MS, status=("running", "completed")[number % 2])
+                )
             journal.save()
         world.store = MeteredStore(world.memory, usage, Prices.load().assumptions, lambda ms: None)
         # The recoveries are started but not run, so that only the watchdog's own work is counted.

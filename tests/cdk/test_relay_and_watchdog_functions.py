@@ -7,7 +7,7 @@ import pytest
 from botocore.exceptions import EndpointConnectionError
 
 from stepsaga.journal.dynamodb import to_dynamodb
-from stepsaga.protocol.records import Header, Mark
+from stepsaga.protocol.records import Header, ValueItem
 from stepsaga.runtime import relay, watchdog_function
 from stepsaga.testing import LocalRunner
 from support.templates import shop
@@ -55,7 +55,7 @@ def change(sequence, run, name, new, old=None):
 
 def published(sequence, run, *types, detail="{}"):
     value = json.dumps([{"type": kind, "detail": detail} for kind in types])
-    return change(sequence, run, f"event#{sequence}", Mark(value=value))
+    return change(sequence, run, f"event#{sequence}", ValueItem(value=value))
 
 
 def relayed(records):
@@ -88,7 +88,7 @@ def test_a_call_that_fails_gives_back_its_first_record(bus):
 
 def test_header_changes_are_lifecycle_events(bus):
     opened = Header(run="a", status="running", input="{}", digests=(), started_at=1, check_at=2, execution="e")
-    looked_at, closed = opened.but(check_at=3), opened.but(status="completed")
+    looked_at, closed = opened.replace(check_at=3), opened.replace(status="completed")
     history = [(opened, None), (looked_at, opened), (closed, looked_at), (None, closed)]
     assert relayed([change(n, "a", "header", *images) for n, images in enumerate(history)]) == []
     assert bus.types == ["Saga Started", "Saga Completed"]

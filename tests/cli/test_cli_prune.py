@@ -63,7 +63,7 @@ class Deployment:
 
     def record(self, key, **header):
         journal = Journal(AwsBackend(self.machine, self.aws.session), "legacy", key)
-        journal.assume(new_header(journal, Admitted(key, "{}", ("x",))).but(**header))
+        journal.assume(new_header(journal, Admitted(key, "{}", ("x",))).replace(**header))
         journal.save()
 
     def prune(self, *words, stdin=None):

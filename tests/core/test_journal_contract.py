@@ -123,24 +123,24 @@ def desk(store):
 
 def claim(journal, step, **options):
     attempting = lambda previous: Outcome(forward.next_attempt(journal, step, "", previous, LEASE))  # noqa: E731
-    return forward.advance(journal, step, "", attempting, **options)
+    return forward.claim(journal, step, "", attempting, **options)
 
 
 def succeed(journal, record, ending=None):
-    forward.settle(journal, Outcome(forward.succeeded(journal, record, "1"), ending=ending))
+    forward.record_outcome(journal, Outcome(forward.succeeded(journal, record, "1"), ending=ending))
 
 
 def test_end_states_never_change(desk):
     first, stale = desk.driver(), desk.driver()
     forward.complete(first, Ending())
-    assert not backward.turn_back(stale, WHY)
+    assert not backward.begin_rollback(stale, WHY)
     dead_letters.mark_stuck(stale, WHY)
     assert stale.refresh().state == "completed"
 
 
 def test_no_claim_once_the_run_is_going_back(desk):
     stale = desk.driver()
-    backward.turn_back(desk.driver(), WHY)
+    backward.begin_rollback(desk.driver(), WHY)
     with pytest.raises(signals.GoingBack):
         claim(stale, A)
     assert stale.records() == []
@@ -149,10 +149,10 @@ def test_no_claim_once_the_run_is_going_back(desk):
 def test_going_back_fences_the_door(desk):
     stale, other = desk.driver(), desk.driver()
     succeed(stale, claim(stale, A)[0])
-    backward.turn_back(other, WHY)
-    backward.fence(other)
+    backward.begin_rollback(other, WHY)
+    backward.block_next_steps(other)
     with pytest.raises(signals.GoingBack):
-        claim(stale, B, through_door=True)
+        claim(stale, B, has_hint=True)
 
 
 def test_a_record_that_is_there_decides(desk):
@@ -187,18 +187,18 @@ def test_finding_our_own_version_means_that_the_write_went_through(desk):
 def test_only_a_certain_rejection_lets_the_pivot_unwind(desk, uncertain):
     journal = desk.driver()
     record, _ = claim(journal, PIVOT)
-    assert not backward.turn_back(desk.driver(), WHY)
+    assert not backward.begin_rollback(desk.driver(), WHY)
     if uncertain:
-        forward.settle(journal, Outcome(leases.failed(journal, record, WHY)))
+        forward.record_outcome(journal, Outcome(leases.failed(journal, record, WHY)))
         record, _ = claim(journal, PIVOT)
-    forward.settle(journal, Outcome(forward.refused(journal, PIVOT, record, WHY)))
-    assert backward.turn_back(desk.driver(), WHY) is not uncertain
+    forward.record_outcome(journal, Outcome(forward.rejected(journal, PIVOT, record, WHY)))
+    assert backward.begin_rollback(desk.driver(), WHY) is not uncertain
 
 
 def test_the_last_step_is_recorded_but_does_not_close_a_run_that_is_going_back(desk):
     journal = desk.driver()
     record, _ = claim(journal, B)
-    backward.turn_back(desk.driver(), WHY)
+    backward.begin_rollback(desk.driver(), WHY)
     succeed(journal, record, Ending())
     assert (journal.refresh().status, journal.record("b", "").status) == ("compensating", "done")
 
@@ -206,19 +206,19 @@ def test_the_last_step_is_recorded_but_does_not_close_a_run_that_is_going_back(d
 def test_a_compensation_waits_out_the_lease_and_then_shuts_the_action_out(desk):
     journal, stale = desk.driver(), desk.driver()
     record, _ = claim(stale, B)
-    backward.turn_back(journal, WHY)
+    backward.begin_rollback(journal, WHY)
     assert backward.claim_undo(journal, A, "", LEASE) is None
     with pytest.raises(signals.Busy):
         backward.claim_undo(journal, B, "", LEASE)
     desk.time += LEASE + 1
     undoing = backward.claim_undo(journal, B, "", LEASE)
-    forward.settle(journal, Outcome(leases.failed(journal, undoing, WHY)))
+    forward.record_outcome(journal, Outcome(leases.failed(journal, undoing, WHY)))
     with pytest.raises(signals.GoingBack):
         claim(stale, B, previous=journal.record("b", ""))
     with pytest.raises(signals.Busy):
         succeed(stale, record)
     assert [owed.step for owed in backward.close(journal)] == ["b"]
-    forward.settle(journal, Outcome(backward.compensated(journal, backward.claim_undo(journal, B, "", LEASE))))
+    forward.record_outcome(journal, Outcome(backward.compensated(journal, backward.claim_undo(journal, B, "", LEASE))))
     assert (backward.close(journal), journal.refresh().status) == ([], "compensated")
 
 

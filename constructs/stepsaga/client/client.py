@@ -21,7 +21,7 @@ from stepsaga.journal.recovery import own_version, recover
 from stepsaga.language.retry import Duration, seconds
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import HEADER, Header, Mark, Record, positions, run_id
+from stepsaga.protocol.records import HEADER, Header, Record, ValueItem, positions, run_id
 from stepsaga.protocol.store import Unavailable
 from stepsaga.protocol.wire import Deployment, Outline
 from stepsaga.serialization import types
@@ -99,18 +99,18 @@ class SagaClient:
         journal = opening.journal_for(backend, deployment.at.saga, own_key, admitted.other_keys)
         header = opening.new_header(journal, admitted, deployment.opening.forward_only)
         express = deployment.express != "none"
-        journal.assume(header.but(check_at=header.started_at + _EXPRESS_CHECK) if express else header)
+        journal.assume(header.replace(check_at=header.started_at + _EXPRESS_CHECK) if express else header)
         journal.save()
         header = journal.header
         if not is_duplicate(header, admitted, journal.fetch):
             raise KeyConflict(f"run {journal.run!r} exists, with other input; use another business key")
 
-        if header.untouched:
-            given = opening.envelope(journal, deployment.at.private)
+        if header.is_unstarted:
+            given = opening.execution_input(journal, deployment.at.private)
             try:
                 if not express:
                     backend.start(backend.locate(None) or "", header.execution, given)
-                elif journal.moves:
+                elif journal.state_changes:
                     backend.start_express(header.execution, given, wait=wait)
             except Unavailable:
                 pass
@@ -165,8 +165,8 @@ class SagaClient:
     def cancel(self, key: object, reason: str = "") -> Run:
         """Undo a run. Refused once its pivot is claimed. A run that is already going back is left alone."""
         journal = self._journal(key)
-        while not journal.header.going_back:
-            move = backward.turned_back(journal, Failure(error=signals.CANCELLED, cause=signals.clipped(reason)))
+        while not journal.header.is_rolling_back:
+            move = backward.plan_rollback(journal, Failure(error=signals.CANCELLED, cause=signals.clipped(reason)))
             if move is None:
                 why = "is completed" if journal.header.closed else "has reached its pivot and only goes forward"
                 raise Refused(f"run {journal.run!r} cannot be cancelled: it {why}")
@@ -193,7 +193,7 @@ class SagaClient:
             if stuck.failure.error == signals.LATE_SUCCESS:
                 resolution.refuse_if_owed_by_hand(journal)
             header = journal.header if code == "pinned" else self._moved(journal, code)
-            recover(self.backend, journal, header.unstuck(stalls=0, progress=None))
+            recover(self.backend, journal, header.without_stuck_flag(stalls=0, progress=None))
         return self._run(journal)
 
     def _moved(self, journal: Journal, code: str) -> Header:
@@ -271,7 +271,7 @@ class SagaClient:
             text = conform(encode(value, "the reply"), model, record.reply_schema or "{}")
         except ValueError as error:
             raise InvalidInput(f"the reply does not fit what {record.step} expects: {error}") from None
-        return self._deliver(journal, record, Mark(value=journal.stow(text)))
+        return self._deliver(journal, record, ValueItem(value=journal.offload(text)))
 
     def reject(self, token: str, error: str | Exception = "Rejected", cause: str = "") -> replies.Delivery:
         """Answer a callback step with a definite "no", which `attempt` matches by the error's name."""
@@ -282,7 +282,7 @@ class SagaClient:
             failure = Failure(step=step, index=index, error=error, cause=cause, kinds=("Rejected",))
         else:
             failure = signals.failure_of(error, step, index)
-        return self._deliver(journal, record, Mark(failure=failure))
+        return self._deliver(journal, record, ValueItem(failure=failure))
 
     def _waiting(self, token: str) -> tuple[Journal, Record]:
         run, step, index, secret = replies.parse_token(token)
@@ -292,11 +292,11 @@ class SagaClient:
             raise UnknownRun("no step has issued that reply token")
         return journal, record
 
-    def _deliver(self, journal: Journal, record: Record, reply: Mark) -> replies.Delivery:
+    def _deliver(self, journal: Journal, record: Record, reply: ValueItem) -> replies.Delivery:
         delivery = replies.deliver(journal, record, reply)
         if delivery != "late":
             # A duplicate wakes too, in case the first sender got no further than the write.
-            if listener := journal.read(Mark, replies.listener_name(record))[0]:
+            if listener := journal.read(ValueItem, replies.listener_name(record))[0]:
                 self.backend.wake(listener.value or "")
         elif journal.header.closed and journal.header.owing and not journal.header.stuck:
             with suppress(Refused):

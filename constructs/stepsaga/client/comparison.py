@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.values import KEPT, chunk_name
 from stepsaga.language.plan import input_mark
-from stepsaga.protocol.records import Mark, Record, finished_mark, mark_name, positions, record_name
+from stepsaga.protocol.records import Record, ValueItem, finished_mark, mark_name, positions, record_name
 from stepsaga.protocol.wire import Deployment, Outline
 from stepsaga.serialization import unset
 from stepsaga.serialization.evolution import field_names, misfit
@@ -33,7 +33,7 @@ class Comparison:
         self,
         journal: Journal,
         records: dict[str, Record],
-        marks: dict[str, Mark],
+        marks: dict[str, ValueItem],
         own: Deployment | None,
         version: Deployment,
     ) -> None:
@@ -41,7 +41,7 @@ class Comparison:
         self._header = header = journal.header
         self._own, self._version = own, version
         self._before = {node.name: node for node in named_nodes(own.outline)} if own else {}
-        self._is_forward = not header.going_back and not header.closed
+        self._is_forward = not header.is_rolling_back and not header.closed
         self._visited: set[str] = set()
         self._found: list[str] = []
 
@@ -184,7 +184,7 @@ class Comparison:
     def _loop(self, loop: Outline, index: str, count: int, replayed: bool) -> _Progress:
         if replayed and (before := self._before.get(loop.name)) and before.label != loop.label:
             self._found.append(f"the run has stored the items of {before.label}, and the loop is now over {loop.label}")
-        for chunk in self._journal.query(Mark, chunk_name(loop.name, index, 0).removesuffix("0#")).values():
+        for chunk in self._journal.query(ValueItem, chunk_name(loop.name, index, 0).removesuffix("0#")).values():
             for item in unset.parse(self._journal.fetch(chunk.value or "[]")):
                 self._check_value(f"an item of '{loop.name}'", unset.dump(item), loop.json_schema)
         items = []

@@ -12,7 +12,7 @@ from stepsaga.journal.backward import is_owed
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.renames import Translation
 from stepsaga.language.plan import input_mark
-from stepsaga.protocol.records import Header, Mark, finished_mark
+from stepsaga.protocol.records import Header, ValueItem, finished_mark
 from stepsaga.protocol.wire import Deployment, Outline
 
 _REMEMBERED_MOVES = 5
@@ -24,7 +24,7 @@ class Move:
     def __init__(self, journal: Journal, own: Deployment | None, target: Deployment) -> None:
         self._journal, self._own, self._target = journal, own, target
         self._records = {record.name: record for record in journal.records() if not record.is_placeholder}
-        self._marks = journal.query(Mark, "mark#")
+        self._marks = journal.query(ValueItem, "mark#")
         known = {name.split("#")[1] for name in (*self._records, *self._marks)}
         known |= {node.name for node in named_nodes(own.outline)} if own else set()
         self._names: dict[str, str] = {}
@@ -36,7 +36,7 @@ class Move:
     def obstacles(self) -> list[str]:
         """List the differences that forbid the move."""
         header, target = self._journal.header, self._target
-        is_forward = not header.going_back and not header.closed
+        is_forward = not header.is_rolling_back and not header.closed
         if not is_forward and not any(is_owed(header, record) for record in self._records.values()):
             return []
         found = [
@@ -67,11 +67,13 @@ class Move:
         """Return the header that pins the run to exactly the version that was checked."""
         header = self._journal.header
         in_target = Translation({current: name for name, current in self._names.items()})
-        header = header.but(renames=self._renames(), pivot=header.pivot and in_target.item_name(header.pivot))
+        header = header.replace(renames=self._renames(), pivot=header.pivot and in_target.item_name(header.pivot))
         if header.definition is None:
             return header  # Its first execution pins it, and applies what only a definition knows.
         earlier = header.moved_from[:-1] if is_taken_back else [*header.moved_from, header.definition]
-        return header.but(definition=self._target.at.definition, repinned=True, moved_from=earlier[-_REMEMBERED_MOVES:])
+        return header.replace(
+            definition=self._target.at.definition, repinned=True, moved_from=earlier[-_REMEMBERED_MOVES:]
+        )
 
 
 def _words(node: Outline, name: str) -> list[str]:

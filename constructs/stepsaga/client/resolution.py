@@ -5,7 +5,7 @@ from typing import Literal
 from stepsaga.errors import Refused, SagaError
 from stepsaga.journal import replies
 from stepsaga.journal.journal import Journal
-from stepsaga.protocol.records import Mark, Record, Remark, mark_name, outer, positions
+from stepsaga.protocol.records import Record, Remark, ValueItem, mark_name, outer, positions
 from stepsaga.protocol.signals import clipped
 from stepsaga.protocol.wire import Outline
 
@@ -27,7 +27,7 @@ def find(journal: Journal, outline: Outline | None, name: str, index: str) -> tu
         raise Refused(f"{name} was never claimed, so it had no effect; resume the run")
     loops = [node for node in outline.walk() if node.kind == "for_each" and step in node.steps()]
     for depth, (loop, item) in enumerate(zip(loops, positions(index), strict=True)):
-        (count,) = journal.read(Mark, mark_name(loop.name, outer(index, depth)))
+        (count,) = journal.read(ValueItem, mark_name(loop.name, outer(index, depth)))
         if item < 0 or (count and item >= int(count.value or 0)):
             raise SagaError(f"{loop.name} has no item {item}; items are numbered from 0")
     return step, record or Record(step=name, index=index, status="released")
@@ -51,32 +51,36 @@ def resolve(
         raise Refused(f"run {journal.run!r} is {header.status}; only the steps of a stuck run can be resolved")
     if record.lease > now:
         raise Refused(f"an attempt at {record.step} may be running for {(record.lease - now) // 1000 + 1} s more")
-    back = header.going_back or record.status == "undoing"
+    back = header.is_rolling_back or record.status == "undoing"
     if record.status in ("compensated", "fenced") or (back and not record.owed):
         raise Refused(f"{record.step} is not owed, so there is nothing to resolve")
     if not back and record.status in ("done", "rejected"):
         raise Refused(f"{record.step} is recorded as {record.status}, and the run may have relied on that")
 
     # Closing the reply's slot makes any success from now on a late one, which reopens the step.
-    if verdict == "not_done" and record.secret and (record.late or replies.take(journal, record).value is not None):
+    if (
+        verdict == "not_done"
+        and record.secret
+        and (record.late or replies.close_reply(journal, record).value is not None)
+    ):
         advice = "undo it, and resolve it as compensated" if back else "resume the run, or resolve it as done"
         raise Refused(f"a reply has said that {record.step} succeeded; {advice}")
 
     if verdict == "compensated":
         if not back:
             raise Refused(f"the run is going forward, so {record.step} is done or not_done")
-        changed = record.but(status="compensated", undone_at=now)
+        changed = record.replace(status="compensated", undone_at=now)
     elif verdict == "not_done":
-        changed = record.but(status="compensated" if record.status == "undoing" else "released", uncertain=False)
+        changed = record.replace(status="compensated" if record.status == "undoing" else "released", uncertain=False)
     elif back:
         status = "undoing" if record.status == "undoing" else "failed"
-        changed = record.but(status=status, result=journal.stow(result) if result else record.result)
+        changed = record.replace(status=status, result=journal.offload(result) if result else record.result)
     else:
         if result is None and step and step.returns:
             raise Refused(f"later steps may read the result of {record.step}; give its result too")
-        changed = record.but(status="done", result=journal.stow(result or "null"), ended_at=now, late=False)
+        changed = record.replace(status="done", result=journal.offload(result or "null"), ended_at=now, late=False)
 
     remark = Remark(at=now, kind="resolved", text=clipped(f"{verdict}: {note}"))
-    changed = changed.remarked(remark, failure=None, lease=0)
+    changed = changed.with_remark(remark, failure=None, lease=0)
     # Rewriting the header makes a cancel or a move that has already read the records read them again.
     return journal.try_write({record.name: changed}, header=header)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
 
-from stepsaga.journal.dead_letters import Owed, moment, owed_by
+from stepsaga.journal.dead_letters import Owed, list_owed, moment
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.recovery import own_version
@@ -152,7 +152,7 @@ class Run:
 
     @cached_property
     def owed(self) -> list[Owed]:
-        return owed_by(self._journal, self._records, self.outline)
+        return list_owed(self._journal, self._records, self.outline)
 
     def as_json(self, details: bool = True) -> dict[str, Any]:
         names = ["saga", "key", "status", "outcome", "failure", "stuck_on", "started_at", "ended_at"]

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.leases import (
+    attempt_budget,
     refuse_if_leased,
     refuse_if_spent,
     refuse_if_stuck,
     refuse_without_lock,
-    tries_so_far,
 )
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
@@ -20,48 +20,48 @@ from stepsaga.protocol.wire import StepRules
 DEADLINE_EXCEEDED = Failure.model_construct(error=signals.DEADLINE_EXCEEDED, cause="the run outlasted its deadline")
 
 
-class Move(NamedTuple):
+class HeaderChange(NamedTuple):
     """A header to store, and the records that must not have changed since it was worked out."""
 
     header: Header
     unchanged: Sequence[Record] = ()
 
 
-def turned_back(journal: Journal, failure: Failure) -> Move | None:
+def plan_rollback(journal: Journal, failure: Failure) -> HeaderChange | None:
     """Return the change that turns the run back, or None if that is not possible."""
     header = journal.header
-    going_back = header.unstuck(status="compensating", failure=failure)
+    going_back = header.without_stuck_flag(status="compensating", failure=failure)
     if header.status == "committing" and header.pivot:
         (pivot,) = journal.read(Record, header.pivot)
-        return Move(going_back, [pivot]) if pivot and pivot.status in ("rejected", "released") else None
-    return Move(going_back) if header.status == "running" else None
+        return HeaderChange(going_back, [pivot]) if pivot and pivot.status in ("rejected", "released") else None
+    return HeaderChange(going_back) if header.status == "running" else None
 
 
-def turn_back_if_running(journal: Journal, failure: Failure) -> None:
+def begin_rollback_if_running(journal: Journal, failure: Failure) -> None:
     while journal.header.status == "running":
         refuse_if_stuck(journal)
-        journal.move(journal.header.but(status="compensating", failure=failure))
+        journal.update_header(journal.header.replace(status="compensating", failure=failure))
 
 
-def turn_back(journal: Journal, failure: Failure) -> bool:
+def begin_rollback(journal: Journal, failure: Failure) -> bool:
     """Decide to go back. False if the pivot may have committed, or the run is completed."""
-    while not journal.header.going_back:
+    while not journal.header.is_rolling_back:
         refuse_if_stuck(journal)
-        if move := turned_back(journal, failure):
-            journal.move(*move)
+        if move := plan_rollback(journal, failure):
+            journal.update_header(*move)
         elif journal.header.v == journal.refresh().v:
             return False
     journal.save()
     return True
 
 
-def fence(journal: Journal) -> list[Record]:
+def block_next_steps(journal: Journal) -> list[Record]:
     """Block the next steps that have not started, which could be claimed without a look at the header.
 
     Returns the run's records, which then hold every claim. A run that is going back blocks them for good. For a stuck
     run the block only makes the claim check the header, so that the step can run after a resume.
     """
-    status: StepStatus = "fenced" if journal.header.going_back else "released"
+    status: StepStatus = "fenced" if journal.header.is_rolling_back else "released"
     while True:
         records = journal.records()
         present = {record.step for record in records}
@@ -70,7 +70,7 @@ def fence(journal: Journal) -> list[Record]:
             return records
 
 
-def await_quiet(journal: Journal, records: Iterable[Record]) -> None:
+def refuse_while_running(journal: Journal, records: Iterable[Record]) -> None:
     """Steps with no compensation have no state in the chain to wait out their leases."""
     for record in records:
         if not record.rank:
@@ -95,14 +95,14 @@ def claim_undo(journal: Journal, step: StepRules, index: str, lease: int) -> Rec
             cause = "its job was never seen to end; stop the job, then resolve the step and resume the run"
             failure = Failure(step=step.name, index=positions(index), error="JobUnconfirmed", cause=cause)
             # A branch reports only which step halted, so the reason has to be on the record.
-            journal.try_write({record.name: record.but(failure=failure)})
+            journal.try_write({record.name: record.replace(failure=failure)})
             raise signals.Failed(failure)
         if record.status == "undoing":
             refuse_if_spent(journal, step, record)
         else:
-            record = record.but(status="undoing", tries=0, refusals=0, spent=False, failure=None)
-        budget = tries_so_far(journal, record, more=1)
-        claim = record.but(lease=journal.now() + lease, undos=record.undos + 1, **budget)
+            record = record.replace(status="undoing", tries=0, refusals=0, spent=False, failure=None)
+        budget = attempt_budget(journal, record, more=1)
+        claim = record.replace(lease=journal.now() + lease, undos=record.undos + 1, **budget)
         if journal.try_write({claim.name: claim}, guarded=True):
             return claim
 
@@ -115,7 +115,7 @@ def refuse_out_of_turn(journal: Journal, step: StepRules, index: str) -> None:
 
 
 def compensated(journal: Journal, claim: Record) -> Record:
-    return claim.but(status="compensated", lease=0, failure=None, undone_at=journal.now())
+    return claim.replace(status="compensated", lease=0, failure=None, undone_at=journal.now())
 
 
 def close(journal: Journal) -> list[Record]:
@@ -123,14 +123,14 @@ def close(journal: Journal) -> list[Record]:
     while True:
         refuse_if_stuck(journal)
         header = journal.header
-        records = fence(journal) if header.going_back else journal.records()
+        records = block_next_steps(journal) if header.is_rolling_back else journal.records()
         if owed := [record for record in records if is_owed(header, record)]:
             return owed
-        await_quiet(journal, records)
+        refuse_while_running(journal, records)
         if header.finished:
             return []
-        status = "compensated" if header.going_back else header.status
-        if journal.move(
-            header.but(status=status, owing=False, needs_lock=False, ended_at=header.ended_at or journal.now())
+        status = "compensated" if header.is_rolling_back else header.status
+        if journal.update_header(
+            header.replace(status=status, owing=False, needs_lock=False, ended_at=header.ended_at or journal.now())
         ):
             return []

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json, to_json
 
-from stepsaga.journal.backward import fence, is_owed
+from stepsaga.journal.backward import block_next_steps, is_owed
 from stepsaga.journal.journal import Journal
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.records import FORMAT, Record, Stuck, check_format, positions
@@ -68,18 +68,18 @@ def without_data(failure: Failure | None) -> Failure | None:
     return failure and failure.model_copy(update={"cause": ""})
 
 
-def owed_by(journal: Journal, records: list[Record], outline: Outline, private: bool = False) -> list[Owed]:
+def list_owed(journal: Journal, records: list[Record], outline: Outline, private: bool = False) -> list[Owed]:
     """In the order in which it is to be done."""
     header, steps = journal.header, {step.name: step for step in outline.steps()}
     if header.finished:
         return []
-    if header.going_back or header.closed:
+    if header.is_rolling_back or header.closed:
         due = sorted((r for r in reversed(records) if is_owed(header, r)), key=lambda r: -r.rank)
     else:
         due = _ahead([record for record in records if not record.is_placeholder], outline)
 
     def entry(record: Record) -> Owed:
-        undo = header.going_back or record.status == "undoing"
+        undo = header.is_rolling_back or record.status == "undoing"
         step, result = steps.get(record.step), None if private else record.result
         return Owed(
             step=record.step,
@@ -121,26 +121,26 @@ def mark_stuck(journal: Journal, failure: Failure) -> None:
     header = journal.header
     while not header.stuck and not header.finished:
         now = journal.now()
-        journal.move(header.but(stuck=Stuck(failure=failure, at=now), check_at=now))
+        journal.update_header(header.replace(stuck=Stuck(failure=failure, at=now), check_at=now))
         header = journal.header
 
 
-def post(journal: Journal, deployment: Deployment, send: Callable[[str], None]) -> None:
+def send_once(journal: Journal, deployment: Deployment, send: Callable[[str], None]) -> None:
     """Send the letter of a stuck run, then note that it was sent for this episode."""
     header, private = journal.header, deployment.at.private
     if not header.stuck or header.stuck.sent:
         return
     # Once the letter is out, an operator may do the work by hand, so nothing may be claimed from here on.
-    records = fence(journal)
+    records = block_next_steps(journal)
     letter = DeadLetter(
         saga=journal.saga,
         run=journal.run,
         episode=header.episode,
         at=moment(header.stuck.at),
-        direction="back" if header.going_back or header.closed else "forward",
+        direction="back" if header.is_rolling_back or header.closed else "forward",
         failure=without_data(header.failure) if private else header.failure,
         stuck_on=(private and without_data(header.stuck.failure)) or header.stuck.failure,
-        owed=owed_by(journal, records, deployment.outline, private),
+        owed=list_owed(journal, records, deployment.outline, private),
     )
     # SQS refuses some characters that JSON allows unescaped.
     body = to_json(letter, ensure_ascii=True)
@@ -150,4 +150,4 @@ def post(journal: Journal, deployment: Deployment, send: Callable[[str], None]) 
         body = to_json(letter.model_copy(update={"owed": [], "owed_at": key}), ensure_ascii=True)
     send(body.decode())
     while (stuck := journal.header.stuck) and not stuck.sent and journal.header.episode == header.episode:
-        journal.move(journal.header.but(stuck=stuck.model_copy(update={"sent": True})))
+        journal.update_header(journal.header.replace(stuck=stuck.model_copy(update={"sent": True})))

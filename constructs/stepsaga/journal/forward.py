@@ -8,15 +8,22 @@ from pydantic_core import to_json
 
 from stepsaga.journal import backward
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.leases import failed, refuse_if_leased, refuse_if_spent, refuse_if_stuck, tries_so_far, unheard
+from stepsaga.journal.leases import (
+    attempt_budget,
+    failed,
+    outcome_unknown,
+    refuse_if_leased,
+    refuse_if_spent,
+    refuse_if_stuck,
+)
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.records import (
     EVENT_PREFIX,
     Header,
-    Mark,
     Record,
     Stored,
+    ValueItem,
     mark_name,
     outer,
     positions,
@@ -41,7 +48,7 @@ class Outcome(NamedTuple):
         if self.events:
             # Unique to the attempt, since a callback step may ask again and a compensation may be owed again.
             kind = f"{EVENT_PREFIX}{self.record.attempts}#{self.record.undos}"
-            items[mark_name(self.record.step, self.record.index, kind)] = Mark(value=self.events, salt=self.salt)
+            items[mark_name(self.record.step, self.record.index, kind)] = ValueItem(value=self.events, salt=self.salt)
         return items
 
     def header(self, journal: Journal, header: Header) -> Header | None:
@@ -60,11 +67,11 @@ def require_forward(journal: Journal) -> None:
     refuse_if_stuck(journal)
     header = journal.header
     if header.status == "running" and header.deadline and journal.now() > header.deadline:
-        backward.turn_back_if_running(journal, backward.DEADLINE_EXCEEDED)
+        backward.begin_rollback_if_running(journal, backward.DEADLINE_EXCEEDED)
         header = journal.header
-    if header.going_back and journal.unsaved:
+    if header.is_rolling_back and journal.unsaved:
         header = journal.refresh()
-    if header.going_back or (header.closed and header.owing):
+    if header.is_rolling_back or (header.closed and header.owing):
         journal.save()
         raise signals.GoingBack("the run is being undone")
 
@@ -74,7 +81,7 @@ def next_attempt(journal: Journal, step: StepRules, index: str, previous: Record
     if previous is None:
         previous = Record(step=step.name, index=index, status="released")
     is_sent_anew = previous.status == "released" and previous.attempts > 0
-    return previous.but(
+    return previous.replace(
         status="started",
         started_at=previous.started_at or journal.now(),
         first_sent_at=journal.now() if is_sent_anew else previous.first_sent_at,
@@ -84,17 +91,17 @@ def next_attempt(journal: Journal, step: StepRules, index: str, previous: Record
         # An earlier attempt may have had an effect, so a later "no" no longer means that nothing happened.
         uncertain=previous.uncertain or previous.status != "released",
         attempts=previous.attempts + 1,
-        **tries_so_far(journal, previous, more=1),
+        **attempt_budget(journal, previous, more=1),
     )
 
 
-def advance(
+def claim(
     journal: Journal,
     step: StepRules,
     index: str,
     attempt: Callable[[Record | None], Outcome],
     *,
-    through_door: bool = False,
+    has_hint: bool = False,
     previous: Record | None = None,
 ) -> tuple[Record, bool]:
     """Store `attempt`'s record if the action may run. Returns the record that holds, and whether it is new."""
@@ -112,10 +119,10 @@ def advance(
         outcome = attempt(previous)
         header = None
         if step.phase == "pivot":
-            header = journal.header.but(status="committing", pivot=name)
+            header = journal.header.replace(status="committing", pivot=name)
         header = outcome.header(journal, header or journal.header) or header
         # A run that goes back or gets stuck blocks every open door, so a first claim through one needs no header.
-        guarded = previous is not None or not through_door
+        guarded = previous is not None or not has_hint
         try:
             journal.write(outcome.items(), header=header, guarded=guarded, absent=decided, effects=outcome.effects)
         except Conflict as conflict:
@@ -160,21 +167,21 @@ def refuse_if_final(journal: Journal, step: StepRules, record: Record) -> None:
         raise signals.Rejected(record.failure or "")
     may_be_running = step.job and record.status == "started"
     if record.status != "released" and (may_be_running or not step.repeatable):
-        raise signals.Failed(record.failure or unheard(record))
+        raise signals.Failed(record.failure or outcome_unknown(record))
     refuse_if_spent(journal, step, record)
 
 
 def succeeded(journal: Journal, claim: Record, result: str) -> Record:
-    return claim.but(status="done", result=result, lease=0, failure=None, ended_at=journal.now())
+    return claim.replace(status="done", result=result, lease=0, failure=None, ended_at=journal.now())
 
 
-def refused(journal: Journal, step: StepRules, claim: Record, failure: Failure) -> Record:
+def rejected(journal: Journal, step: StepRules, claim: Record, failure: Failure) -> Record:
     """The record after a definite "no"."""
     if claim.uncertain:
         return failed(journal, claim, failure, spent=True)
     # After the pivot there is no going back, so a resume must be able to ask again.
     status = "released" if step.phase == "after" else "rejected"
-    return failed(journal, claim, failure, spent=True).but(status=status, door=None)
+    return failed(journal, claim, failure, spent=True).replace(status=status, door=None)
 
 
 def raise_failure(journal: Journal, step: StepRules, record: Record) -> NoReturn:
@@ -186,7 +193,7 @@ def raise_failure(journal: Journal, step: StepRules, record: Record) -> NoReturn
     raise signals.Retrying(record.failure or "")
 
 
-def settle(journal: Journal, outcome: Outcome) -> None:
+def record_outcome(journal: Journal, outcome: Outcome) -> None:
     """Replace our claim with how the call ended. That is recorded even if the run is going back."""
     while True:
         try:
@@ -201,8 +208,8 @@ def settle(journal: Journal, outcome: Outcome) -> None:
 def complete(journal: Journal, ending: Ending) -> None:
     while journal.header.status in ("running", "committing"):
         refuse_if_stuck(journal)
-        journal.move(_completed(journal, journal.header, ending))
-    if journal.header.going_back:
+        journal.update_header(_completed(journal, journal.header, ending))
+    if journal.header.is_rolling_back:
         raise signals.GoingBack("the run is being undone")
 
 
@@ -211,4 +218,4 @@ def _completed(journal: Journal, header: Header, ending: Ending) -> Header:
     if header.owing:
         # The watchdog starts the execution that compensates the late reply.
         changes["check_at"] = journal.now()
-    return header.but(status="completed", ended_at=journal.now(), **changes)
+    return header.replace(status="completed", ended_at=journal.now(), **changes)

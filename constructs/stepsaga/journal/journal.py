@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 from stepsaga.errors import SagaError, UnknownRun
 from stepsaga.journal.renames import to_current, to_stored
 from stepsaga.protocol.keys import idempotency_key
-from stepsaga.protocol.records import HEADER, Header, Mark, Record, Stored, partition_of, record_name
+from stepsaga.protocol.records import HEADER, Header, Record, Stored, ValueItem, partition_of, record_name
 from stepsaga.protocol.store import Conflict, Item, Store, Unavailable, Write
 
 S = TypeVar("S", bound=Stored)
@@ -47,9 +47,9 @@ class Journal:
         self.has_lock = False
         """Whether the saga lets one run at a time work on an entity."""
         self.unsaved = False
-        self.moves: list[Header] = []
+        self.state_changes: list[Header] = []
         """The headers that this journal stored, and that changed the run's state."""
-        self.held: dict[str, str] = {}
+        self.cached: dict[str, str] = {}
         self._header: Header | None = None
         self._stored_state: str | None = None
 
@@ -159,10 +159,10 @@ class Journal:
         for stored in items.values():
             stored.v = version
         if header:
-            self._header, self.unsaved = header.but(v=version), False
+            self._header, self.unsaved = header.replace(v=version), False
             if header.state != self._stored_state:
                 self._stored_state = header.state
-                self.moves.append(header)
+                self.state_changes.append(header)
 
     def _commit(self, writes: Sequence[Write], version: str, effects: Sequence[Item]) -> None:
         store = self.environment.store
@@ -182,7 +182,7 @@ class Journal:
             return False
         return True
 
-    def move(self, header: Header, unchanged: Sequence[Record] = ()) -> bool:
+    def update_header(self, header: Header, unchanged: Sequence[Record] = ()) -> bool:
         """Store a change to the header. False if it or one of `unchanged` has changed, and must be judged again."""
         return self.try_write({}, header=header, unchanged=unchanged)
 
@@ -190,16 +190,16 @@ class Journal:
         while self.unsaved:
             self.try_write({})
 
-    def decide(self, name: str, mark: Mark) -> Mark:
+    def store_once(self, name: str, mark: ValueItem) -> ValueItem:
         """Store a mark unless one is there, and return the one that holds."""
         self.save()
         try:
             self.write({name: mark})
         except Conflict as conflict:
-            return Mark.parse(conflict.found[name] or {})
+            return ValueItem.parse(conflict.found[name] or {})
         return mark
 
-    def stow(self, text: str) -> str:
+    def offload(self, text: str) -> str:
         """JSON text as a value that fits an item. Raises SagaError past the limit."""
         data = text.encode()
         if len(data) <= INLINE_BYTES:
@@ -213,30 +213,30 @@ class Journal:
         self.environment.store.put_blob(key, text)
         return f"s3:{key}"
 
-    def hold(self, text: str) -> str:
+    def cache(self, text: str) -> str:
         """The value that stands for this text in an item of its own. It names the content, so it proves it."""
         value = f"item:input#{hashlib.sha256(text.encode()).hexdigest()[:32]}"
-        self.held[value] = text
+        self.cached[value] = text
         return value
 
-    def set_apart(self, text: str) -> str:
+    def store_separately(self, text: str) -> str:
         """Store JSON text in an item of its own, and return the value that stands for it."""
-        value, version = self.hold(text), self.environment.token()
+        value, version = self.cache(text), self.environment.token()
         with suppress(Conflict):
-            writes = [Write(value[5:], None, Mark(v=version, value=text).item())]
+            writes = [Write(value[5:], None, ValueItem(v=version, value=text).item())]
             commit(self.environment.store, self.partition, writes, version)
         return value
 
     def fetch(self, value: str) -> str:
         if not value.startswith("item:"):
             return self.environment.store.get_blob(value[3:]) if value.startswith("s3:") else value
-        if value not in self.held:
+        if value not in self.cached:
             # Not through `read`, which needs the header: this may be called while the header is being joined.
             (item,) = self.environment.store.read([(self.partition, value[5:])])
             if item is None:
                 raise UnknownRun(f"run {self.run!r} has no {value}")
-            self.held[value] = Mark.parse(item).value or ""
-        return self.held[value]
+            self.cached[value] = ValueItem.parse(item).value or ""
+        return self.cached[value]
 
 
 def commit(store: Store, partition: str, writes: Sequence[Write], version: str, effects: Sequence[Item] = ()) -> None:

@@ -29,7 +29,7 @@ def refuse_if_leased(journal: Journal, record: Record) -> None:
         raise signals.Busy(f"an earlier attempt at {record.step} may still be running")
 
 
-def tries_so_far(journal: Journal, record: Record, more: int = 0) -> dict[str, Any]:
+def attempt_budget(journal: Journal, record: Record, more: int = 0) -> dict[str, Any]:
     """The record's budget fields. A resume opens a new episode, which has a fresh budget."""
     episode = journal.header.episode
     if record.episode < episode:
@@ -39,12 +39,12 @@ def tries_so_far(journal: Journal, record: Record, more: int = 0) -> dict[str, A
 
 def refuse_if_spent(journal: Journal, step: StepRules, record: Record) -> None:
     # Counted here, as a retrier's count starts again with each execution and misses crashes that it never saw.
-    budget = tries_so_far(journal, record)
+    budget = attempt_budget(journal, record)
     if budget["spent"] or budget["tries"] >= step.attempts:
-        raise signals.Failed(record.failure or unheard(record))
+        raise signals.Failed(record.failure or outcome_unknown(record))
 
 
-def unheard(record: Record) -> Failure:
+def outcome_unknown(record: Record) -> Failure:
     cause = "the call never reported how it ended"
     return Failure(step=record.step, index=positions(record.index), error="OutcomeUnknown", cause=cause)
 
@@ -54,10 +54,10 @@ def failed(journal: Journal, claim: Record, failure: Failure, *, spent: bool = F
     now, text = journal.now(), f"{failure.error}: {failure.cause}"[:200]
     changes = {"lease": 0, "failure": failure, "spent": spent}
     if claim.status == "undoing":
-        return claim.remarked(Remark(at=now, kind="undo failed", text=text), **changes)
-    return claim.remarked(Remark(at=now, kind="failed", text=text), status="failed", ended_at=now, **changes)
+        return claim.with_remark(Remark(at=now, kind="undo failed", text=text), **changes)
+    return claim.with_remark(Remark(at=now, kind="failed", text=text), status="failed", ended_at=now, **changes)
 
 
 def not_called(record: Record) -> Record:
     """A failed attempt that never reached the action had no effect, unless an earlier one may have."""
-    return record.but(status="released") if record.status == "failed" and not record.uncertain else record
+    return record.replace(status="released") if record.status == "failed" and not record.uncertain else record

@@ -5,7 +5,7 @@ came about, and a stuck run's header is open.
 """
 
 from stepsaga.journal.journal import Journal, commit
-from stepsaga.protocol.records import HEADER, Header, Mark, partition_of, run_id
+from stepsaga.protocol.records import HEADER, Header, ValueItem, partition_of, run_id
 from stepsaga.protocol.store import Conflict, Write
 
 
@@ -14,7 +14,7 @@ def acquire(journal: Journal, entity: str) -> str | None:
     # Another run may have seen this one closed and be about to take over. A new version makes it look again.
     renew = journal.header.needs_lock
     store, partition = journal.environment.store, f"{journal.saga}#lock#{run_id(entity)}"
-    lock = Mark()
+    lock = ValueItem()
     while renew or lock.value != journal.run:
         if lock.value is not None and lock.value != journal.run:
             (holder,) = store.read([(partition_of(journal.saga, lock.value), HEADER)])
@@ -22,9 +22,9 @@ def acquire(journal: Journal, entity: str) -> str | None:
                 return lock.value
         version = journal.environment.token()
         try:
-            commit(store, partition, [Write("lock", lock.v, Mark(v=version, value=journal.run).item())], version)
+            commit(store, partition, [Write("lock", lock.v, ValueItem(v=version, value=journal.run).item())], version)
         except Conflict as conflict:
-            lock = Mark.parse(conflict.found["lock"] or {})
+            lock = ValueItem.parse(conflict.found["lock"] or {})
         else:
             break
     return None

@@ -28,12 +28,12 @@ def journal_for(environment: Environment, saga: str, key: str, other_spellings: 
     return Journal(environment, saga, runs[0])
 
 
-def stow_input(journal: Journal, text: str, inline: int = _INLINE_IN_A_STEP) -> str:
+def offload_input(journal: Journal, text: str, inline: int = _INLINE_IN_A_STEP) -> str:
     try:
-        value = journal.stow(text)
+        value = journal.offload(text)
     except SagaError as error:
         raise InvalidInput(f"the input is too large: {error}") from None
-    return journal.set_apart(text) if len(value.encode()) > inline else value
+    return journal.store_separately(text) if len(value.encode()) > inline else value
 
 
 def new_header(
@@ -44,7 +44,7 @@ def new_header(
     return Header(
         run=journal.run,
         status="committing" if forward_only else "running",
-        input=stow_input(journal, admitted.text, _INLINE_IN_A_STEP if execution else _INLINE_IN_A_CLIENT),
+        input=offload_input(journal, admitted.text, _INLINE_IN_A_STEP if execution else _INLINE_IN_A_CLIENT),
         digests=list(admitted.digests),
         salt=journal.environment.salt(admitted.digests[-1] if admitted.digests else ""),
         started_at=now,
@@ -58,12 +58,12 @@ def execution_name(journal: Journal) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', journal.run[:48])}-{journal.environment.token()}"
 
 
-def envelope(journal: Journal, private: bool) -> dict[str, Any]:
+def execution_input(journal: Journal, private: bool) -> dict[str, Any]:
     """The input of an execution for a run that is already open. A new run's header and input save it a read."""
     header = journal.header
     given: dict[str, Any] = {"stepsaga": FORMAT, "run": header.run, "salt": header.salt}
-    if header.untouched and not private:
+    if header.is_unstarted and not private:
         given["header"] = header.item()
-        if header.input in journal.held:
-            given["input"] = journal.held[header.input]
+        if header.input in journal.cached:
+            given["input"] = journal.cached[header.input]
     return given

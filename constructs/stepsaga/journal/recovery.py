@@ -7,8 +7,8 @@ from stepsaga.errors import Refused
 from stepsaga.journal import backward
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.opening import FIRST_CHECK, envelope, execution_name
-from stepsaga.protocol.records import Header, Mark, Record
+from stepsaga.journal.opening import FIRST_CHECK, execution_input, execution_name
+from stepsaga.protocol.records import Header, Record, ValueItem
 from stepsaga.protocol.store import Unavailable
 from stepsaga.protocol.wire import Deployment
 
@@ -18,18 +18,18 @@ def recover(backend: Backend, journal: Journal, header: Header, unchanged: Seque
     target = backend.locate(header.definition)
     if target is None:
         raise Refused("the state machine version that the run is pinned to is gone; resume it on the latest code")
-    header = header.but(
+    header = header.replace(
         execution=execution_name(journal), recoveries=header.recoveries + 1, check_at=journal.now() + FIRST_CHECK
     )
-    if not journal.move(header, unchanged):
+    if not journal.update_header(header, unchanged):
         return False
     # The header is stored, so the watchdog makes up for whatever fails from here on.
     with suppress(Unavailable):
-        if header.going_back:
-            backward.fence(journal)
-        backend.start(target, header.execution, envelope(journal, backend.deployment.at.private))
-        if header.going_back:
-            for listener in journal.query(Mark, "listener#").values():
+        if header.is_rolling_back:
+            backward.block_next_steps(journal)
+        backend.start(target, header.execution, execution_input(journal, backend.deployment.at.private))
+        if header.is_rolling_back:
+            for listener in journal.query(ValueItem, "listener#").values():
                 backend.wake(listener.value or "")
     return True
 

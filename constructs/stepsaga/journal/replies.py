@@ -8,7 +8,7 @@ from stepsaga.errors import UnknownRun
 from stepsaga.journal.journal import Journal
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import NO_EFFECT, Header, Mark, Record, Remark, Stuck, mark_name, positions
+from stepsaga.protocol.records import NO_EFFECT, Header, Record, Remark, Stuck, ValueItem, mark_name, positions
 
 Delivery = Literal["accepted", "duplicate", "late"]
 
@@ -42,37 +42,39 @@ def listener_name(record: Record) -> str:
     return mark_name(record.step, record.index, "listener")
 
 
-def take(journal: Journal, record: Record) -> Mark:
+def close_reply(journal: Journal, record: Record) -> ValueItem:
     """The reply, with a value or a failure. If there is none it has neither, and any later one is late."""
-    return journal.decide(reply_name(record), Mark())
+    return journal.store_once(reply_name(record), ValueItem())
 
 
-def asking(journal: Journal, claim: Record, within: int, is_resumed: bool) -> Record:
+def prepare_request(journal: Journal, claim: Record, within: int, is_resumed: bool) -> Record:
     """A callback step's claim. Its token never changes, since a repeated request may be dropped as a duplicate."""
     if claim.late and is_resumed:
-        return claim.but(status="done", late=False, lease=0, failure=None, ended_at=journal.now())
+        return claim.replace(status="done", late=False, lease=0, failure=None, ended_at=journal.now())
     if claim.secret:
-        (reply,) = journal.read(Mark, reply_name(claim)) if is_resumed else (None,)
+        (reply,) = journal.read(ValueItem, reply_name(claim)) if is_resumed else (None,)
         if not is_resumed or (reply and reply.value is not None and claim.result is None):
             return claim
-    return claim.but(secret=claim.secret or journal.environment.token(), reply_by=journal.now() + within, result=None)
+    return claim.replace(
+        secret=claim.secret or journal.environment.token(), reply_by=journal.now() + within, result=None
+    )
 
 
-def listen(journal: Journal, record: Record, task_token: str) -> None:
+def store_task_token(journal: Journal, record: Record, task_token: str) -> None:
     name = listener_name(record)
     while True:
-        (current,) = journal.read(Mark, name)
-        if journal.try_write({name: (current or Mark()).but(value=task_token)}):
+        (current,) = journal.read(ValueItem, name)
+        if journal.try_write({name: (current or ValueItem()).replace(value=task_token)}):
             return
 
 
-def deliver(journal: Journal, record: Record, reply: Mark) -> Delivery:
+def deliver(journal: Journal, record: Record, reply: ValueItem) -> Delivery:
     """Store a reply, and say whether the step takes it. `record` is the step's, as it was just read."""
     while True:
         header = journal.header
-        is_over = header.going_back or header.closed or record.abandoned or record.status == "undoing"
+        is_over = header.is_rolling_back or header.closed or record.abandoned or record.status == "undoing"
         in_time = not is_over and record.may_have_effect and journal.now() <= (record.reply_by or 0)
-        held = journal.decide(reply_name(record), reply) if in_time else take(journal, record)
+        held = journal.store_once(reply_name(record), reply) if in_time else close_reply(journal, record)
         if held is reply:
             return "accepted"
         if held.value is not None or held.failure:
@@ -85,8 +87,8 @@ def deliver(journal: Journal, record: Record, reply: Mark) -> Delivery:
 def abandon(journal: Journal, record: Record) -> None:
     """Give up an irreversible callback step whose attempt has taken another path. Its success is then reported."""
     while record.status in ("started", "waiting", "failed", *NO_EFFECT) and not record.abandoned:
-        reply = Mark(value=record.result) if record.late else take(journal, record)
-        given_up = record.but(abandoned=True, late=False)
+        reply = ValueItem(value=record.result) if record.late else close_reply(journal, record)
+        given_up = record.replace(abandoned=True, late=False)
         if _note_success(journal, given_up, reply) if reply.value else journal.try_write({record.name: given_up}):
             return
         record = journal.record(record.step, record.index) or record
@@ -98,10 +100,10 @@ def _note_rejection(journal: Journal, record: Record, failure: Failure) -> bool:
     noted = [remark["text"] for remark in record.remarks if remark["kind"] == "late reply"]
     if record.late or record.status == "done" or text in noted or len(noted) >= _MOST_LATE_REJECTIONS:
         return True
-    return journal.try_write({record.name: record.remarked(Remark(at=journal.now(), kind="late reply", text=text))})
+    return journal.try_write({record.name: record.with_remark(Remark(at=journal.now(), kind="late reply", text=text))})
 
 
-def _note_success(journal: Journal, record: Record, reply: Mark) -> bool:
+def _note_success(journal: Journal, record: Record, reply: ValueItem) -> bool:
     """Store a late success, so that it is compensated, taken as the result on a resume, or reported.
 
     Returns False if the record or the header has changed meanwhile.
@@ -110,24 +112,24 @@ def _note_success(journal: Journal, record: Record, reply: Mark) -> bool:
         return True
     header = journal.header
     remark = Remark(at=journal.now(), kind="late reply", text="succeeded")
-    changed = record.remarked(remark, late=True, result=reply.value)
-    is_given_up = header.going_back or header.closed or record.abandoned
+    changed = record.with_remark(remark, late=True, result=reply.value)
+    is_given_up = header.is_rolling_back or header.closed or record.abandoned
     if record.status in NO_EFFECT:
-        changed = changed.but(status="failed")
+        changed = changed.replace(status="failed")
     if record.rank and (is_given_up or record.status == "undoing" or not record.may_have_effect):
         # The rollback may have passed this step, or have compensated it without this result.
         if record.status in ("undoing", "compensated"):
-            changed = changed.but(status="undoing", tries=0, spent=False)
+            changed = changed.replace(status="undoing", tries=0, spent=False)
         header = _owing(header)
     elif is_given_up and (record.irreversible or record.name == header.pivot):
-        changed = changed.but(status="undoing")
-        header = _owing(header).unstuck(check_at=journal.now()).but(stuck=_late_success(journal, record))
+        changed = changed.replace(status="undoing")
+        header = _owing(header).without_stuck_flag(check_at=journal.now()).replace(stuck=_late_success(journal, record))
     # The header is rewritten even if it is the same, so that whoever is closing the run reads the records again.
     return journal.try_write({record.name: changed}, header=header)
 
 
 def _owing(header: Header) -> Header:
-    return header.but(owing=True, needs_lock=header.needs_lock or header.finished)
+    return header.replace(owing=True, needs_lock=header.needs_lock or header.finished)
 
 
 def _late_success(journal: Journal, record: Record) -> Stuck:

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from stepsaga.journal.journal import Journal
 from stepsaga.language.context import Context
-from stepsaga.protocol.records import Mark, mark_name, outer, positions, record_name
+from stepsaga.protocol.records import ValueItem, mark_name, outer, positions, record_name
 from stepsaga.protocol.sources import COMPARED_TYPES, Source
 from stepsaga.serialization import types, unset
 from stepsaga.serialization.shapes import dig
@@ -193,6 +193,6 @@ class Values:
 
     def _failure(self, attempts: list[Source], index: str) -> str:
         names = [mark_name(attempt["mark"], outer(index, attempt["depth"])) for attempt in attempts]
-        marks = self._journal.read(Mark, *names) if names else []
+        marks = self._journal.read(ValueItem, *names) if names else []
         failure = next((mark.failure for mark in marks if mark and mark.failure), self._journal.header.failure)
         return to_json(failure).decode()

@@ -84,7 +84,7 @@ class _Fields:
         item["format"] = FORMAT
         return item
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))
         changed.__dict__ = self.__dict__ | changes
         return changed
@@ -143,11 +143,11 @@ class Header(Stored):
         return self.status in ("completed", "compensated")
 
     @property
-    def going_back(self) -> bool:
+    def is_rolling_back(self) -> bool:
         return self.status in ("compensating", "compensated")
 
     @property
-    def untouched(self) -> bool:
+    def is_unstarted(self) -> bool:
         """Whether it is as a client opened it, with no execution at work yet."""
         return self.definition is None and not self.recoveries and self.status in ("running", "committing")
 
@@ -165,8 +165,8 @@ class Header(Stored):
         """The status as users see it."""
         return "stuck" if self.stuck else self.status
 
-    def unstuck(self, **changes: Any) -> Self:
-        return self.but(stuck=None, episode=self.episode + bool(self.stuck), **changes)
+    def without_stuck_flag(self, **changes: Any) -> Self:
+        return self.replace(stuck=None, episode=self.episode + bool(self.stuck), **changes)
 
     def place_in_index(self, saga: str) -> Item:
         shard = zlib.crc32(self.run.encode()) % SHARDS
@@ -240,14 +240,14 @@ class Record(Stored):
         """Whether it was written only to block a claim, for a step that has not begun."""
         return self.status in ("fenced", "released") and not self.attempts and not self.remarks
 
-    def remarked(self, remark: Remark, **changes: Any) -> Self:
+    def with_remark(self, remark: Remark, **changes: Any) -> Self:
         """With one more remark. Old failures make room; what people said is never dropped."""
         failures = [r for r in self.remarks if r["kind"].endswith("failed")]
         oldest = failures[0] if len(failures) >= _KEPT_FAILURES else None
-        return self.but(remarks=[*(r for r in self.remarks if r is not oldest), remark], **changes)
+        return self.replace(remarks=[*(r for r in self.remarks if r is not oldest), remark], **changes)
 
 
-class Mark(Stored):
+class ValueItem(Stored):
     """Something decided once, so that a replay goes the same way: a branch, a deadline, a reply, a lock."""
 
     value: str | None = None

@@ -43,8 +43,8 @@ def begin(call: Invocation) -> None:
         def attempt(previous: Record | None) -> Outcome:
             return Outcome(forward.next_attempt(journal, external.step, call.index, previous, lease))
 
-        door = call.take_door(external.step.name)
-        record, is_ours = forward.advance(journal, external.step, call.index, attempt, through_door=door)
+        door = call.take_hint(external.step.name)
+        record, is_ours = forward.claim(journal, external.step, call.index, attempt, has_hint=door)
         claim = record if is_ours else None
     if claim is None:
         journal.save()
@@ -56,7 +56,7 @@ def begin(call: Invocation) -> None:
         data["payload"] = types.plain(call.values.text(external.payload))
     if fault := _unsendable(data):
         record = leases.failed(journal, claim, call.failure(InvalidPayload(fault), claim.step), spent=True)
-        forward.settle(journal, Outcome(leases.not_called(record)))
+        forward.record_outcome(journal, Outcome(leases.not_called(record)))
         forward.raise_failure(journal, external.step, record)
     # The lease covers the call's timeout only if the call begins soon. The other half is for a slow delivery.
     send_by = claim.lease - external.lease * 1000 - call.lease // 2
@@ -87,7 +87,7 @@ def settle(call: Invocation, external: ExternalCall) -> Record | None:
         call.context(record)
         ended = _on_reply(call, external, record) if "result" in call.state else _on_error(call, external, record)
         ending = call.call.ends if call.call.op == "pass" else None
-        forward.settle(journal, Outcome(ended, ending=ending))
+        forward.record_outcome(journal, Outcome(ended, ending=ending))
         record = ended
     return record
 
@@ -139,7 +139,7 @@ def _on_reply(call: Invocation, external: ExternalCall, claim: Record) -> Record
     try:
         if says(external.rejected_when):
             if not external.undo:
-                return forward.refused(journal, external.step, claim, failure("Rejected"))
+                return forward.rejected(journal, external.step, claim, failure("Rejected"))
             return leases.failed(journal, claim, failure("Rejected"))
         if says(external.failed_when):
             return leases.failed(journal, claim, failure("Failed"))
@@ -152,7 +152,7 @@ def _on_reply(call: Invocation, external: ExternalCall, claim: Record) -> Record
     except (ValueError, Unworkable) as error:
         invalid = call.failure(InvalidResult(f"the reply cannot be used: {error}"), claim.step)
         return leases.failed(journal, claim, invalid, spent=True)
-    return forward.succeeded(journal, claim, journal.stow(text))
+    return forward.succeeded(journal, claim, journal.offload(text))
 
 
 def _on_error(call: Invocation, external: ExternalCall, claim: Record) -> Record:
@@ -163,13 +163,13 @@ def _on_error(call: Invocation, external: ExternalCall, claim: Record) -> Record
         failure = failure.model_copy(update={"error": "CallDelayed", "cause": cause})
     error = failure.error
     if error in external.rejects and not external.undo:
-        return forward.refused(journal, external.step, claim, failure.model_copy(update={"kinds": ("Rejected",)}))
+        return forward.rejected(journal, external.step, claim, failure.model_copy(update={"kinds": ("Rejected",)}))
     record = leases.failed(journal, claim, failure)
     if is_too_late or _THROTTLE.fullmatch(error):
         free = claim.refusals < _FREE_REFUSALS
-        return leases.not_called(record).but(refusals=claim.refusals + free, tries=claim.tries - free)
+        return leases.not_called(record).replace(refusals=claim.refusals + free, tries=claim.tries - free)
     # These come from Step Functions or Lambda's front end, and leave open whether the call is still running.
     ended = error == "States.DataLimitExceeded" or (external.step.job and error == "States.TaskFailed")
     if error.startswith(("States.", "Lambda.")) and not ended:
-        return record.but(status=claim.status, lease=claim.lease)
+        return record.replace(status=claim.status, lease=claim.lease)
     return record

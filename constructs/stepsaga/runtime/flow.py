@@ -11,7 +11,7 @@ from stepsaga.journal import backward, forward, leases, locks, replies
 from stepsaga.journal.values import KEPT, NULL
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Mark, mark_name
+from stepsaga.protocol.records import ValueItem, mark_name
 from stepsaga.protocol.store import Unavailable
 from stepsaga.protocol.wire import Binding, Test
 from stepsaga.runtime import rollback
@@ -33,13 +33,13 @@ def remember(call: Invocation, name: str, work_out: Callable[[], str]) -> str:
     journal = call.journal
     journal.save()
     forward.require_forward(journal)
-    (mark,) = journal.read(Mark, name) if journal.header.recoveries else (None,)
+    (mark,) = journal.read(ValueItem, name) if journal.header.recoveries else (None,)
     if mark is None:
         try:
-            text = journal.stow(work_out())
+            text = journal.offload(work_out())
         except (ValueError, OverflowError, SagaError, TooManyItems) as error:
             raise Unworkable(call.failure(error)) from None
-        mark = journal.decide(name, Mark(value=text))
+        mark = journal.store_once(name, ValueItem(value=text))
     call.values.carry(name, mark.value or NULL)
     return journal.fetch(mark.value or NULL)
 
@@ -124,7 +124,7 @@ def _lock_again(call: Invocation) -> None:
     if holder := locks.acquire(journal, _entity(call)):
         raise signals.Locked(f"run {holder} holds the lock")
     # After a conflict the header may tell of a later reopening, for which the lock must be taken again.
-    if not journal.move(journal.header.but(needs_lock=False)) and journal.header.needs_lock:
+    if not journal.update_header(journal.header.replace(needs_lock=False)) and journal.header.needs_lock:
         _lock_again(call)
 
 
@@ -139,7 +139,7 @@ def divert(call: Invocation) -> None:
     journal, name = call.journal, mark_name(call.call.name, call.index)
     journal.refresh()
     forward.require_forward(journal)
-    (mark,) = journal.read(Mark, name)
+    (mark,) = journal.read(ValueItem, name)
     if call.halted:
         raise signals.Failed("an inner attempt could not be undone")
     if mark is None:
@@ -148,11 +148,11 @@ def divert(call: Invocation) -> None:
         path = next((i for i, path in enumerate(call.call.paths) if not names.isdisjoint(path.errors)), None)
         if path is None or failure.error in rollback.STEERING:
             raise signals.Failed(f"no path is declared for {failure.error}")
-        mark = journal.decide(name, Mark(value=str(path), failure=failure))
+        mark = journal.store_once(name, ValueItem(value=str(path), failure=failure))
     if mark.value == KEPT:
         raise signals.Done("another execution saw the attempt through")
     records = journal.records(call.call.steps, call.index)
-    backward.await_quiet(journal, records)
+    backward.refuse_while_running(journal, records)
     for record in records:
         if record.irreversible:
             replies.abandon(journal, record)

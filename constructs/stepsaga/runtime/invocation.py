@@ -13,7 +13,7 @@ from stepsaga.journal.admission import Admitted, admit, is_duplicate, normal_inp
 from stepsaga.journal.host import Host
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.leases import CLOCK_MARGIN
-from stepsaga.journal.opening import journal_for, new_header, stow_input
+from stepsaga.journal.opening import journal_for, new_header, offload_input
 from stepsaga.journal.replies import token_for
 from stepsaga.journal.values import Values
 from stepsaga.language.context import Context
@@ -63,7 +63,7 @@ class Invocation:
         self._salt: str | None = self.carry.get("salt")
         self.journal = self._resume() if "run" in self.carry else self._begin(self.state["start"])
         self.values = Values(self.journal, self.index, self.carry.get("known"))
-        for value, text in list(self.journal.held.items())[-1:]:
+        for value, text in list(self.journal.cached.items())[-1:]:
             self.values.carry(value, text)
 
     @property
@@ -89,11 +89,11 @@ class Invocation:
             journal = self._journal(str(start["run"]))
             self._salt = start.get("salt")
             if "input" in start:
-                journal.hold(str(start["input"]))
+                journal.cache(str(start["input"]))
             header = Header.parse(start["header"]) if "header" in start else None
             try:
                 # Anyone who can start an execution can write this header. Pinning it checks it against the table.
-                if header and header.v and header.untouched:
+                if header and header.v and header.is_unstarted:
                     journal.assume(header)
                 elif self.call.op == "act":
                     self.recorded = journal.refresh_with(record_name(self.rules.name, ""))
@@ -133,13 +133,13 @@ class Invocation:
         # Only an execution that is just starting may pin a run; an older one has been replaced.
         if header.definition is not None or "open" not in self.state:
             raise signals.Superseded("the run is pinned to another version of the state machine")
-        header = header.but(definition=self.call.at.definition)
-        return header if header.repinned else self._first_pin(header.but(salted=bool(header.salt)))
+        header = header.replace(definition=self.call.at.definition)
+        return header if header.repinned else self._first_pin(header.replace(salted=bool(header.salt)))
 
     def _first_pin(self, header: Header) -> Header:
         """Apply what only a definition knows. The client that opened the run may have had just the schema."""
         opening = _opening(self.state["open"])
-        if header.going_back:
+        if header.is_rolling_back:
             return header
         if header.v:
             try:
@@ -147,11 +147,11 @@ class Invocation:
                 if normal_input(opening, given, self.code.find(opening.input.name)) != given:
                     admitted = self._admit(given)
                     digests = list(dict.fromkeys((*header.digests, admitted.digests[0])))
-                    header = header.but(input=stow_input(self.journal, admitted.text), digests=digests)
+                    header = header.replace(input=offload_input(self.journal, admitted.text), digests=digests)
             except errors.InvalidInput as error:
-                return header.but(status="compensating", failure=signals.failure_of(error))
+                return header.replace(status="compensating", failure=signals.failure_of(error))
         deadline = opening.deadline and header.started_at + opening.deadline * 1000
-        return header.but(
+        return header.replace(
             # The client may have read an earlier version of the machine.
             status="committing" if opening.forward_only else "running",
             deadline=deadline,
@@ -182,7 +182,7 @@ class Invocation:
         name = step or (self.call.step.name if self.call.step else self.call.name)
         return signals.failure_of(error, name, positions(self.index))
 
-    def take_door(self, step: str) -> bool:
+    def take_hint(self, step: str) -> bool:
         """Whether the step before left its door open for this one."""
         return bool(self.carry.pop("door", None) == step)
 

@@ -7,7 +7,7 @@ from typing import Any
 from stepsaga.errors import TooManyItems
 from stepsaga.journal.values import CHUNK, NULL, chunk_name
 from stepsaga.language.context import S3Items
-from stepsaga.protocol.records import Mark, mark_name, positions
+from stepsaga.protocol.records import ValueItem, mark_name, positions
 from stepsaga.protocol.store import Item
 from stepsaga.protocol.wire import Shape
 from stepsaga.runtime.flow import remember
@@ -42,8 +42,8 @@ def plan(call: Invocation) -> None:
             raise TooManyItems(f"there are {len(items):,} items, and at most {most:,} fit; {advice}")
         for chunk, start in enumerate(range(0, len(items), CHUNK)):
             name = chunk_name(word, call.index, chunk)
-            value = journal.stow(unset.dump(items[start : start + CHUNK]))
-            journal.decide(name, Mark(value=value))
+            value = journal.offload(unset.dump(items[start : start + CHUNK]))
+            journal.store_once(name, ValueItem(value=value))
             if len(items) <= CHUNK:
                 call.values.carry(name, value)
         return str(len(items))

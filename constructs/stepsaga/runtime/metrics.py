@@ -11,7 +11,7 @@ DURATION = "Duration"
 
 def report(host: Host, journal: Journal) -> None:
     """Count each ending that this journal stored. Only one writer can, so a duplicate counts nothing."""
-    for header in journal.moves:
+    for header in journal.state_changes:
         if outcome := OUTCOMES.get(header.state):
             values = {outcome: 1} | ({DURATION: header.ended_at - header.started_at} if header.ended_at else {})
             named = [{"Name": name, "Unit": "Milliseconds" if name == DURATION else "Count"} for name in values]

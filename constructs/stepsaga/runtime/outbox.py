@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from stepsaga.protocol.keys import idempotency_key
-from stepsaga.protocol.records import EVENT_PREFIX, HEADER, Header, Mark, saga_and_run
+from stepsaga.protocol.records import EVENT_PREFIX, HEADER, Header, ValueItem, saga_and_run
 from stepsaga.protocol.store import Item
 
 LIFECYCLE = {"completed": "Saga Completed", "compensated": "Saga Compensated", "stuck": "Saga Stuck"}
@@ -38,7 +38,7 @@ def events_of(partition: str, name: str, old: Item | None, new: Item) -> Iterato
         return Published(source_of(saga), kind, to_json(detail).decode())
 
     if name.startswith(EVENT_PREFIX) and old is None:
-        for position, entry in enumerate(from_json(Mark.parse(new).value or "[]")):
+        for position, entry in enumerate(from_json(ValueItem.parse(new).value or "[]")):
             yield event(entry["type"], str(position), from_json(entry["detail"]))
     elif name == HEADER:
         before, header = old and Header.parse(old), Header.parse(new)

@@ -55,12 +55,12 @@ def _act(call: Invocation, step: ParticipantStep[..., Any]) -> Record:
         record = forward.next_attempt(journal, call.rules, call.index, previous, call.lease)
         if call.call.reply_within:
             is_resumed = previous is not None and previous.episode < record.episode
-            record = record.but(reply_schema=call.call.reply_schema, irreversible=call.call.irreversible)
-            record = replies.asking(journal, record, call.call.reply_within * 1000, is_resumed)
+            record = record.replace(reply_schema=call.call.reply_schema, irreversible=call.call.irreversible)
+            record = replies.prepare_request(journal, record, call.call.reply_within * 1000, is_resumed)
         return Outcome(record)
 
-    door = call.take_door(call.rules.name)
-    record, is_ours = forward.advance(journal, call.rules, call.index, claim, through_door=door, previous=call.recorded)
+    door = call.take_hint(call.rules.name)
+    record, is_ours = forward.claim(journal, call.rules, call.index, claim, has_hint=door, previous=call.recorded)
     if not is_ours or record.status == "done":
         call.carry["replaying"] = True
         return record
@@ -84,15 +84,13 @@ def _act_once(call: Invocation, step: ParticipantStep[..., Any]) -> Record:
             key = (journal.header.input, journal.header.salt, record.v)
             outcome = outcomes[key] = outcomes.get(key) or _attempt(call, step, record)
         if outcome.record.status == "failed":
-            return Outcome(outcome.record.but(status="released"))
+            return Outcome(outcome.record.replace(status="released"))
         return outcome
 
-    door = call.take_door(call.rules.name)
+    door = call.take_hint(call.rules.name)
     while True:
         try:
-            record, is_ours = forward.advance(
-                journal, call.rules, call.index, attempt, through_door=door, previous=previous
-            )
+            record, is_ours = forward.claim(journal, call.rules, call.index, attempt, has_hint=door, previous=previous)
         except EffectRefused as refused:
             refusal = refused
         else:
@@ -109,14 +107,14 @@ def _attempt(call: Invocation, step: ParticipantStep[..., Any], claim: Record) -
         if claim.uncertain and code.probe and call.call.probe is not None:
             is_found, result = finding(code.action, _run(call, "probe", code.probe, call.call.probe))
             # An earlier request may still be in flight, and land after the probe has looked.
-            claim = claim.but(uncertain=is_found or not code.probe_voids_key)
+            claim = claim.replace(uncertain=is_found or not code.probe_voids_key)
         if not is_found:
             result = _run(call, "action", code.action, call.call.args)
         if claim.reply_by:
-            return _with_effects(call, claim.but(status="waiting", lease=0, failure=None))
+            return _with_effects(call, claim.replace(status="waiting", lease=0, failure=None))
         text = _result(_returns(code.action), result)
         try:
-            stored = journal.stow(text)
+            stored = journal.offload(text)
         except SagaError as error:
             raise _Raised(InvalidResult(f"the result is too large: {error}")) from None
     except _Raised as raised:
@@ -154,7 +152,7 @@ def undo(call: Invocation) -> None:
     assert code.compensation is not None
     call.context(claim)
     if claim.secret and claim.result is None:
-        call.values.own = replies.take(journal, claim).value
+        call.values.own = replies.close_reply(journal, claim).value
     try:
         _run(call, "compensation", code.compensation, call.call.args)
         outcome = _with_effects(call, backward.compensated(journal, claim))
@@ -194,7 +192,7 @@ def _after(call: Invocation, claim: Record, error: BaseException, retry: Retry |
     """The record after an attempt that raised."""
     failure = call.failure(error)
     if isinstance(error, Rejected) and claim.status != "undoing":
-        return forward.refused(call.journal, call.rules, claim, failure)
+        return forward.rejected(call.journal, call.rules, claim, failure)
     is_retried = isinstance(error, (retry or Retry()).on) or not isinstance(error, Exception)
     is_final = isinstance(error, InvalidResult | InvalidArgument | ConditionFailed) or not is_retried
     record = leases.failed(call.journal, claim, failure, spent=is_final)
@@ -203,10 +201,10 @@ def _after(call: Invocation, claim: Record, error: BaseException, retry: Retry |
 
 def _settle(call: Invocation, claim: Record, outcome: Outcome, retry: Retry | None) -> Record:
     try:
-        forward.settle(call.journal, outcome)
+        forward.record_outcome(call.journal, outcome)
     except EffectRefused as refused:
         outcome = Outcome(_after(call, claim, _refusal(call, refused, claim.status != "undoing"), retry))
-        forward.settle(call.journal, outcome)
+        forward.record_outcome(call.journal, outcome)
     return outcome.record
 
 

@@ -10,7 +10,7 @@ from stepsaga.journal import backward, dead_letters, leases
 from stepsaga.journal.admission import digest
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Mark, positions, record_name
+from stepsaga.protocol.records import ValueItem, positions, record_name
 from stepsaga.runtime.invocation import Invocation
 
 STEERING = {s.__name__ for s in (signals.GoingBack, signals.Superseded, signals.InvalidInput, signals.KeyConflict)}
@@ -26,7 +26,7 @@ _TOP = 10**6
 def put_on_record(call: Invocation, failure: Failure) -> signals.Failed:
     """Store a failure that no step's record holds. Returns the signal by which `explain` finds it."""
     name = _ON_RECORD + digest(failure.model_dump())
-    call.journal.decide(name, Mark(failure=failure))
+    call.journal.store_once(name, ValueItem(failure=failure))
     return signals.Failed(f"{failure.error}{_KEPT_IN}{name}")
 
 
@@ -46,10 +46,10 @@ def explain(call: Invocation, caught: dict[str, Any], steps: list[str] | None = 
     failure = reported(caught, index)
     if caught.get("Error") in _CARRY_A_FAILURE:
         if failure.cause:
-            (mark,) = call.journal.read(Mark, failure.cause)
+            (mark,) = call.journal.read(ValueItem, failure.cause)
             return (mark and mark.failure) or failure
         if record := call.journal.record(failure.step, index) if failure.step else None:
-            held = record.failure or leases.unheard(record)
+            held = record.failure or leases.outcome_unknown(record)
             if not caught.get("Cause") or held.error == failure.error:
                 return held
     elif failure.error == "States.ExceedToleratedFailureThreshold":
@@ -58,19 +58,21 @@ def explain(call: Invocation, caught: dict[str, Any], steps: list[str] | None = 
         ended = [r for r in records if r.failure and r.status not in ("undoing", "compensated")]
         if last := max(ended, key=lambda record: (record.spent, record.ended_at or 0), default=None):
             return last.failure or failure
-        return next((mark.failure for mark in call.journal.query(Mark, _ON_RECORD).values() if mark.failure), failure)
+        return next(
+            (mark.failure for mark in call.journal.query(ValueItem, _ON_RECORD).values() if mark.failure), failure
+        )
     return failure
 
 
 def _go_back(call: Invocation) -> int:
     """Decide, fence and read. Returns the rank from which the chain must run."""
     journal, caught = call.journal, call.state.get("error")
-    header = journal.header if journal.header.going_back else journal.refresh()
+    header = journal.header if journal.header.is_rolling_back else journal.refresh()
     leases.refuse_if_stuck(journal)
     if header.needs_lock and journal.has_lock and caught and caught.get("step") == "lock":
         raise signals.Halted("the lock could not be taken again")
     leases.refuse_without_lock(journal)
-    if not header.going_back and not (header.closed and header.owing):
+    if not header.is_rolling_back and not (header.closed and header.owing):
         if header.closed:
             raise signals.Superseded("the run is already completed")
         if caught and caught.get("Error") == signals.Superseded.__name__:
@@ -78,14 +80,14 @@ def _go_back(call: Invocation) -> int:
             raise signals.Superseded("the run is not this execution's to drive")
         if not caught:
             raise signals.Halted("an attempt could not be undone")
-        if not backward.turn_back(journal, explain(call, caught)):
+        if not backward.begin_rollback(journal, explain(call, caught)):
             if journal.header.pivot == record_name(caught.get("step", ""), "") or not journal.header.pivot:
                 raise signals.Halted("the pivot may have committed")
             raise signals.Superseded("another execution has reached the pivot")
     journal.save()
     header = journal.header
-    records = backward.fence(journal) if header.going_back else journal.records()
-    backward.await_quiet(journal, records)
+    records = backward.block_next_steps(journal) if header.is_rolling_back else journal.records()
+    backward.refuse_while_running(journal, records)
     call.carry["cleared"] = True
     rank = max((record.rank for record in records if backward.is_owed(header, record)), default=0)
     # Ranks are places in the definition that wrote them.
@@ -118,7 +120,7 @@ def finish(call: Invocation) -> None:
         if call.halted or call.carry.get("restarts", 0) >= _MOST_RESTARTS:
             raise signals.Halted(f"{owed[0].step} is still owed, and this state machine did not compensate it")
         raise signals.Restart(f"{owed[0].step} is still owed")
-    if not journal.header.going_back:
+    if not journal.header.is_rolling_back:
         raise signals.Superseded("the run is already completed")
     call.extras["cause"] = _cause(call, journal.header.failure)
 
@@ -135,11 +137,11 @@ def stuck(call: Invocation) -> None:
     failure = explain(call, caught)
     # The first compensation may have failed before it could record the decision to go back.
     if error and halted and not journal.header.stuck:
-        backward.turn_back(journal, explain(call, error))
+        backward.begin_rollback(journal, explain(call, error))
     dead_letters.mark_stuck(journal, failure)
     if not journal.header.stuck:
         raise signals.Superseded("another execution has finished the run")
-    dead_letters.post(journal, deployment, lambda body: call.host.send_letter(deployment.queue, body))
+    dead_letters.send_once(journal, deployment, lambda body: call.host.send_letter(deployment.queue, body))
     call.extras["cause"] = _cause(call, failure)
 
 

@@ -82,7 +82,7 @@ def inspect(backend: Backend, run: str, ended: tuple[str, str] | None = None) ->
             dead_letters.mark_stuck(journal, reason)
     if (stuck := journal.header.stuck) and not stuck.sent:
         version = own_version(backend, journal.header) or backend.deployment
-        dead_letters.post(journal, version, lambda body: backend.send_letter(backend.deployment.queue, body))
+        dead_letters.send_once(journal, version, lambda body: backend.send_letter(backend.deployment.queue, body))
     metrics.report(backend, journal)
 
 
@@ -92,23 +92,23 @@ def _mend(backend: Backend, journal: Journal, header: Header, status: str | None
     overdue = header.deadline is not None and now >= header.deadline
     wanted = None
     if overdue or status == "ABORTED":
-        wanted = backward.turned_back(journal, backward.DEADLINE_EXCEEDED if overdue else _STOPPED)
+        wanted = backward.plan_rollback(journal, backward.DEADLINE_EXCEEDED if overdue else _STOPPED)
     if wanted is None and status == "RUNNING":
         later = now + min(max((now - header.started_at) // 4, FIRST_CHECK), _LONGEST_BETWEEN_CHECKS)
-        journal.move(header.but(check_at=later if overdue else min(later, header.deadline or later)))
+        journal.update_header(header.replace(check_at=later if overdue else min(later, header.deadline or later)))
         return None
 
-    wanted = wanted or backward.Move(header)
+    wanted = wanted or backward.HeaderChange(header)
     progress = _progress(journal, wanted.header)
     stalls = header.stalls + 1 if progress == header.progress else 0
     if stalls >= _MOST_STALLS:
         return _NO_PROGRESS
     try:
-        if recover(backend, journal, wanted.header.but(progress=progress, stalls=stalls), wanted.unchanged):
+        if recover(backend, journal, wanted.header.replace(progress=progress, stalls=stalls), wanted.unchanged):
             backend.log({"saga": journal.saga, "run": journal.run, "op": "recover", "after": status or "lost"})
     except Refused as error:
         with suppress(Unavailable):
-            journal.move(*wanted)
+            journal.update_header(*wanted)
         return signals.failure_of(error)
     return None
 
