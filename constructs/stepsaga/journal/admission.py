@@ -65,11 +65,21 @@ def admit(opening: Opening, text: str, annotation: Any) -> Admitted:
         InvalidInput: The input does not fit, is ambiguous or has no business key.
     """
     schema, given = schemas.parse(opening.input.json_schema), from_json(text)
-    if found := misspellings(given, text, schema, annotation):
-        raise _does_not_fit(opening, "; ".join(map(str, found[:20])))
-    normal = normal_input(opening, text, annotation)
+
+    def refuse_misspellings() -> None:
+        if found := misspellings(given, text, schema, annotation):
+            raise _does_not_fit(opening, "; ".join(map(str, found[:20]))) from None
+
+    try:
+        normal = normal_input(opening, text, annotation)
+    except InvalidInput:
+        refuse_misspellings()  # That says more than "Field required".
+        raise
     value = given if text == normal else from_json(normal)
-    digests = (digest(value),) if given == value else (digest(value), digest(given))
+    is_unchanged = given == value
+    if annotation is None or not is_unchanged:  # A model that kept every field has ignored none.
+        refuse_misspellings()
+    digests = (digest(value),) if is_unchanged else (digest(value), digest(given))
 
     def equals(stored: str) -> bool:
         has_decimals = annotation is None or any(node["type"] == "decimal" for node in core_nodes(annotation))

@@ -5,7 +5,6 @@ Values stay JSON text until a function is called, so nothing is rounded on the w
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any
 
 from pydantic_core import to_json
@@ -38,12 +37,6 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 def chunk_name(loop: str, index: str, chunk: int) -> str:
     """Return the sort key of chunk number `chunk` of the items of `loop`, at the position `index` in outer loops."""
     return mark_name(loop, f"{index}{chunk}#", "items")
-
-
-@lru_cache(maxsize=2)
-def _parsed(text: str) -> Any:
-    """Parse stored text. The result is cached and shared, so callers must not change it."""
-    return unset.parse(text)
 
 
 class Values:
@@ -102,7 +95,7 @@ class Values:
             # A default need not fit its field, as in `name: str = None`, and a ref to that field gives the default.
             if "path" in source:
                 *parents, field = source["path"]
-                holder = dig(_parsed(self.text(source["of"])), parents)
+                holder = dig(unset.parse_shared(self.text(source["of"])), parents)
                 if isinstance(holder, dict) and unset.marked(str(field)) in holder:
                     return types.plain(text)
             raise
@@ -116,14 +109,16 @@ class Values:
             case {"result": step, "depth": depth}:
                 return self._stored(record_name(step, outer(index, depth)))
             case {"path": path, "of": whole}:
-                return unset.dump(dig(_parsed(self.text(whole, index)), path))
+                return unset.dump(dig(unset.parse_shared(self.text(whole, index)), path))
             case {"literal": str(text)}:
                 return text
             case {"own": _}:
                 return self._journal.fetch(self.own or NULL)
             case {"item": loop, "depth": depth}:
                 chunk, offset = divmod(positions(index)[depth], CHUNK)
-                return unset.dump(_parsed(self._stored(chunk_name(loop, outer(index, depth), chunk)))[offset])
+                return unset.dump(
+                    unset.parse_shared(self._stored(chunk_name(loop, outer(index, depth), chunk)))[offset]
+                )
             case {"mark": word, "depth": depth}:
                 return self._stored(mark_name(word, outer(index, depth)))
             case {"each": loop, "depth": depth, "of": each}:

@@ -12,8 +12,8 @@ from pydantic import BaseModel, JsonValue, PydanticUserError, TypeAdapter
 T = TypeVar("T")
 
 
-def _cached(function: Callable[[type], T]) -> Callable[[type], T]:
-    """`functools.cache`, typed so that mypy accepts a class as the argument."""
+def cached_by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Return `functools.cache(function)`, typed so that mypy accepts a class as the argument."""
     return cache(function)
 
 
@@ -58,7 +58,7 @@ def is_root_model(thing: object) -> bool:
     return getattr(thing, "__pydantic_root_model__", False) is True
 
 
-@_cached
+@cached_by_class
 def field_types(kind: type) -> dict[str, Any]:
     """Return the declared type of each field of a class for which `has_fields` holds."""
     if issubclass(kind, BaseModel):
@@ -71,7 +71,7 @@ def field_types(kind: type) -> dict[str, Any]:
     return {name: hints.get(name, Any) for name in names}
 
 
-@_cached
+@cached_by_class
 def json_names(kind: type) -> dict[str, str]:
     """Return the key under which each field of a class is stored, which is its alias if it has one."""
     names, aliases = field_types(kind), {}

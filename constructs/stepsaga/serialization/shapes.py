@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
@@ -39,7 +39,7 @@ def conform(text: str, annotation: Any, schema: str = "") -> str:
     try:
         if annotation is None:
             return schemas.conform(check_depth(text), schema)
-        return storable(annotation, types.read(annotation, check_depth(text)), read_from=text)
+        return storable(annotation, types.read(annotation, text), read_from=text)
     except (ValueError, SagaError) as error:
         raise ValueError(types.complaint(error)) from None
 
@@ -63,7 +63,7 @@ def storable(annotation: Any, value: Any, read_from: str | None = None) -> str:
     except ValidationError:
         text = unset.mark(text, value, dataclass_defaults=True)
         read = types.read(annotation, text)
-    if (_equality_is_enough(annotation) and read == value) or not (found := changes(annotation, value, read)):
+    if (_traits(annotation).equality_is_enough and read == value) or not (found := changes(annotation, value, read)):
         return text
     if all(change.exact is not None for change in found):
         # A serializer rounded a number or cut a time short. Those parts are stored without it.
@@ -76,11 +76,14 @@ def storable(annotation: Any, value: Any, read_from: str | None = None) -> str:
 
 def _write(annotation: Any, value: Any) -> str:
     """Return the JSON of every field of `value`, with marks on those that were not set."""
+    traits = _traits(annotation)
     try:
-        text = check_depth(refuse_masked(_serialize(annotation, value), value))
+        text = refuse_masked(_serialize(annotation, value), value)
+        if traits.may_be_deep:
+            check_depth(text)
     except ValueError as error:
         raise ValueError(obstacle(value) or error) from None
-    return _with_marks(text, annotation, value)
+    return _with_marks(text, annotation, value) if traits.may_have_unset else text
 
 
 def _serialize(annotation: Any, value: Any, exclude_unset: bool = False) -> str:
@@ -97,10 +100,23 @@ def _with_marks(text: str, annotation: Any, value: Any) -> str:
     return unset.mark(text, value)
 
 
+class _Traits(NamedTuple):
+    """Which checks the values of a type can do without."""
+
+    may_be_deep: bool
+    may_have_unset: bool
+    equality_is_enough: bool
+    """Whether `==` sees every change that a value can suffer. It is far quicker than `changes`."""
+
+
 @cache
-def _equality_is_enough(annotation: Any) -> bool:
-    """Return whether `==` sees every change that a value of this type can suffer. It is far quicker than `changes`."""
-    return not any(types.is_customized(node) or node["type"] == "union" for node in core_nodes(annotation))
+def _traits(annotation: Any) -> _Traits:
+    nodes = list(core_nodes(annotation))
+    kinds = {node["type"] for node in nodes}
+    is_customized = any(map(types.is_customized, nodes))
+    has_extras = any(node.get("config", {}).get("extra_fields_behavior") == "allow" for node in nodes)
+    is_open = is_customized or has_extras or not kinds.isdisjoint(("any", "definition-ref", "function-plain"))
+    return _Traits(is_open, is_open or "default" in kinds, not is_customized and "union" not in kinds)
 
 
 def _with_exact_parts(text: str, found: list[Change]) -> str:

@@ -54,7 +54,7 @@ def read(annotation: Any, text: str) -> Any:
         value = validate(text, by_alias=True, by_name=True)
     except ValidationError as error:
         value = _read_without_rejected_defaults(annotation, text, error)
-    unset.restore(value, unset.parse(text))
+    unset.restore(value, text)
     return value
 
 

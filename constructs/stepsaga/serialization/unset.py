@@ -11,21 +11,29 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, PydanticUndefined, from_json, to_json, to_jsonable_python
 
-from stepsaga.serialization.fields import is_root_model, json_names
+from stepsaga.serialization.fields import cached_by_class, is_root_model, json_names
 
 MARK = "\t"
 # In a parsed tree, the key of a marked field starts with this. It is random so that no user's key does.
 _PREFIX = os.urandom(8).hex()
+_CONTAINERS = {dict, list}
 
 
 def parse(text: str) -> Any:
     """Parse stored text into a tree that keeps its marks. `dump` turns the tree, or a part of it, back into text."""
     return from_json(text.replace(f'{MARK}"', f'"{_PREFIX}'))
+
+
+@lru_cache(maxsize=2)
+def parse_shared(text: str) -> Any:
+    """Like `parse`, but the tree is cached and shared, so callers must not change it."""
+    return parse(text)
 
 
 def dump(tree: Any) -> str:
@@ -70,17 +78,15 @@ def mark(text: str, value: Any, dataclass_defaults: bool = False) -> str:
             record which fields were set, so these marks only let a reader pass over a default that is not valid.
     """
     tree = parse(text)
-    for holder, node in _holders(value, tree):
-        names = json_names(type(holder))
-        if isinstance(holder, BaseModel):
-            keys = {key for name, key in names.items() if name not in holder.__pydantic_fields_set__}
+    for holder, fields, node in _holders(value, tree):
+        if (given := getattr(holder, "__pydantic_fields_set__", None)) is not None:
+            keys = {key: marked_key for name, key, marked_key, _ in fields if name not in given}
         elif dataclass_defaults:
-            fields = getattr(holder, "__pydantic_fields__", holder.__dataclass_fields__)
-            keys = {key for name, key in names.items() if getattr(holder, name, None) is fields[name].default}
+            keys = {key: marked_key for name, key, marked_key, default in fields if getattr(holder, name) is default}
         else:
             continue
         if keys:
-            members = {marked(key) if key in keys else key: inner for key, inner in node.items()}
+            members = {keys.get(key, key): inner for key, inner in node.items()}
             node.clear()
             node.update(members)
     return dump(tree)
@@ -140,33 +146,46 @@ def has_same_defaults(stored: Any, shortened: Any, written: Any) -> bool:
     return True
 
 
-def restore(value: Any, tree: Any) -> None:
-    """Make the models inside `value`, which was just read from `tree`, forget that the marked fields were given."""
-    for holder, node in _holders(value, tree):
-        if isinstance(holder, BaseModel):
-            for name, key in json_names(type(holder)).items():
-                if marked(key) in node:
-                    holder.__pydantic_fields_set__.discard(name)
-                    _restore_default(holder, name, node[marked(key)])
+def restore(value: Any, text: str) -> None:
+    """Make the models inside `value`, which was just read from `text`, forget that the marked fields were given."""
+    for holder, fields, node in _holders(value, parse_shared(text)):
+        if (given := getattr(holder, "__pydantic_fields_set__", None)) is not None:
+            for name, _, marked_key, default in fields:
+                if marked_key in node:
+                    given.discard(name)
+                    if holder.__dict__[name] is not default is not PydanticUndefined:
+                        _restore_default(holder, name, node[marked_key])
 
 
-def _holders(value: Any, tree: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+_Fields = tuple[tuple[str, str, str, Any], ...]
+"""For each field of a class: its name, its key, its key when it is marked, and its default."""
+
+
+@cached_by_class
+def _fields_of(kind: type) -> _Fields:
+    if not (issubclass(kind, BaseModel) or is_dataclass(kind)) or is_root_model(kind):
+        return ()
+    declared: Any = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "__dataclass_fields__", {})
+    return tuple((name, key, marked(key), declared[name].default) for name, key in json_names(kind).items())
+
+
+def _holders(value: Any, tree: Any) -> Iterator[tuple[Any, _Fields, dict[str, Any]]]:
     """Yield each model and dataclass inside `value`, outermost first, with its object in the value's `tree`."""
     pending = [(value, tree)]
     while pending:
         value, tree = pending.pop()
-        if is_root_model(value):
-            pending.append((value.root, tree))
-        elif isinstance(tree, dict) and (isinstance(value, BaseModel) or is_dataclass(value)):
-            yield value, tree
-            for name, key in json_names(type(value)).items():
-                if (inner := tree.get(key) or tree.get(marked(key))) and isinstance(inner, dict | list):
+        if type(tree) is dict and (fields := _fields_of(type(value))):
+            yield value, fields, tree
+            for name, key, marked_key, _ in fields:
+                if (inner := tree.get(key) or tree.get(marked_key)) and type(inner) in _CONTAINERS:
                     pending.append((getattr(value, name, None), inner))
+        elif is_root_model(type(value)):
+            pending.append((value.root, tree))
         elif isinstance(tree, dict) and isinstance(value, Mapping):
             # A TypedDict orders its keys as they were declared. Any other mapping has the order of the text.
             pairs = zip(value.items(), tree.values(), strict=False)
             pending += [(inner, tree.get(key, in_order)) for (key, inner), in_order in pairs]
-        elif isinstance(tree, list) and not {dict, list}.isdisjoint(map(type, tree)):
+        elif isinstance(tree, list) and not _CONTAINERS.isdisjoint(map(type, tree)):
             if isinstance(value, list | tuple | deque):
                 pending += zip(value, tree, strict=False)
             elif isinstance(value, set | frozenset):
@@ -179,9 +198,10 @@ def _restore_default(model: BaseModel, name: str, stored: Any) -> None:
     read, field = model.__dict__[name], type(model).__pydantic_fields__[name]
     # `fee: Decimal = 0` arrives as a Decimal, which is equal to the default and is what the annotation promises.
     is_same = (type(read) is type(field.default) or isinstance(read, Decimal | float)) and read == field.default
-    is_validated = field.validate_default or model.model_config.get("validate_default")
-    if (is_same and not isinstance(read, BaseModel)) or is_validated or field.default is PydanticUndefined:
+    # An equal model may still differ in which of its own fields were set.
+    if is_same and not _fields_of(type(read)):
         return
-    with suppress(PydanticSerializationError):  # Only the field's own serializer can write this default.
-        if to_jsonable_python(field.default) == stored:
-            model.__dict__[name] = field.get_default()
+    if not (field.validate_default or model.model_config.get("validate_default")):
+        with suppress(PydanticSerializationError):  # Only the field's own serializer can write this default.
+            if to_jsonable_python(field.default) == stored:
+                model.__dict__[name] = field.get_default()
