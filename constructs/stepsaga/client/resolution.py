@@ -30,7 +30,7 @@ def find(journal: Journal, outline: Outline | None, name: str, index: str) -> tu
         (count,) = journal.read(ValueItem, mark_name(loop.name, outer(index, depth)))
         if item < 0 or (count and item >= int(count.value or 0)):
             raise SagaError(f"{loop.name} has no item {item}; items are numbered from 0")
-    return step, record or Record(step=name, index=index, status="released")
+    return step, record or Record.unclaimed(name, index)
 
 
 def refuse_if_owed_by_hand(journal: Journal) -> None:
@@ -69,16 +69,17 @@ def resolve(
     if verdict == "compensated":
         if not back:
             raise Refused(f"the run is going forward, so {record.step} is done or not_done")
-        changed = record.replace(status="compensated", undone_at=now)
+        changed = record.after("resolve as compensated", undone_at=now)
     elif verdict == "not_done":
-        changed = record.replace(status="compensated" if record.status == "undoing" else "released", uncertain=False)
+        changed = record.after("resolve as not done", uncertain=False)
     elif back:
-        status = "undoing" if record.status == "undoing" else "failed"
-        changed = record.replace(status=status, result=journal.offload(result) if result else record.result)
+        changed = record.after(
+            "resolve as done in a rollback", result=journal.offload(result) if result else record.result
+        )
     else:
         if result is None and step and step.returns:
             raise Refused(f"later steps may read the result of {record.step}; give its result too")
-        changed = record.replace(status="done", result=journal.offload(result or "null"), ended_at=now, late=False)
+        changed = record.after("resolve as done", result=journal.offload(result or "null"), ended_at=now, late=False)
 
     remark = Remark(at=now, kind="resolved", text=clipped(f"{verdict}: {note}"))
     changed = changed.with_remark(remark, failure=None, lease=0)

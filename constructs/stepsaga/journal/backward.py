@@ -13,7 +13,7 @@ from stepsaga.journal.leases import (
 )
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Header, Record, StepStatus, outer, positions
+from stepsaga.protocol.records import Header, Record, outer, positions
 from stepsaga.protocol.wire import StepRules
 
 # Not validated, which would build the model's schema in every cold start.
@@ -30,17 +30,21 @@ class HeaderChange(NamedTuple):
 def plan_rollback(journal: Journal, failure: Failure) -> HeaderChange | None:
     """Return the change that turns the run back, or None if that is not possible."""
     header = journal.header
-    going_back = header.without_stuck_flag(status="compensating", failure=failure)
+    going_back = header.without_stuck_flag(failure=failure)
     if header.status == "committing" and header.pivot:
         (pivot,) = journal.read(Record, header.pivot)
-        return HeaderChange(going_back, [pivot]) if pivot and pivot.status in ("rejected", "released") else None
-    return HeaderChange(going_back) if header.status == "running" else None
+        return (
+            HeaderChange(going_back.after("roll back"), [pivot])
+            if pivot and pivot.status in ("rejected", "released")
+            else None
+        )
+    return HeaderChange(going_back.after("roll back")) if header.status == "running" else None
 
 
 def begin_rollback_if_running(journal: Journal, failure: Failure) -> None:
     while journal.header.status == "running":
         refuse_if_stuck(journal)
-        journal.update_header(journal.header.replace(status="compensating", failure=failure))
+        journal.update_header(journal.header.after("roll back", failure=failure))
 
 
 def begin_rollback(journal: Journal, failure: Failure) -> bool:
@@ -61,11 +65,11 @@ def block_next_steps(journal: Journal) -> list[Record]:
     Returns the run's records, which then hold every claim. A run that is going back blocks them for good. For a stuck
     run the block only makes the claim check the header, so that the step can run after a resume.
     """
-    status: StepStatus = "fenced" if journal.header.is_rolling_back else "released"
     while True:
         records = journal.records()
         present = {record.step for record in records}
-        doors = [Record(step=r.door, status=status) for r in records if r.door and r.door not in present]
+        doors = [Record.unclaimed(r.door) for r in records if r.door and r.door not in present]
+        doors = [door.after("block") for door in doors] if journal.header.is_rolling_back else doors
         if all(journal.try_write({door.name: door}) for door in doors):
             return records
 
@@ -100,7 +104,7 @@ def claim_undo(journal: Journal, step: StepRules, index: str, lease: int) -> Rec
         if record.status == "undoing":
             refuse_if_spent(journal, step, record)
         else:
-            record = record.replace(status="undoing", tries=0, refusals=0, spent=False, failure=None)
+            record = record.after("claim compensation", tries=0, refusals=0, spent=False, failure=None)
         budget = attempt_budget(journal, record, more=1)
         claim = record.replace(lease=journal.now() + lease, undos=record.undos + 1, **budget)
         if journal.try_write({claim.name: claim}, guarded=True):
@@ -115,7 +119,7 @@ def refuse_out_of_turn(journal: Journal, step: StepRules, index: str) -> None:
 
 
 def compensated(journal: Journal, claim: Record) -> Record:
-    return claim.replace(status="compensated", lease=0, failure=None, undone_at=journal.now())
+    return claim.after("compensate", lease=0, failure=None, undone_at=journal.now())
 
 
 def close(journal: Journal) -> list[Record]:
@@ -129,8 +133,7 @@ def close(journal: Journal) -> list[Record]:
         refuse_while_running(journal, records)
         if header.finished:
             return []
-        status = "compensated" if header.is_rolling_back else header.status
         if journal.update_header(
-            header.replace(status=status, owing=False, needs_lock=False, ended_at=header.ended_at or journal.now())
+            header.after("close", owing=False, needs_lock=False, ended_at=header.ended_at or journal.now())
         ):
             return []

@@ -99,7 +99,7 @@ def _ahead(records: list[Record], outline: Outline) -> list[Record]:
     """What has begun and not succeeded, and every step that the run has yet to reach on any path."""
     order = {step.name: position for position, step in enumerate(outline.steps())}
     begun = [r for r in records if r.status not in ("done", "rejected", "compensated", "fenced")]
-    ahead = [Record(step=name, status="released") for name in _unreached(outline, {r.step for r in records})]
+    ahead = [Record.unclaimed(name) for name in _unreached(outline, {r.step for r in records})]
     return sorted([*begun, *ahead], key=lambda record: order.get(record.step, -1))
 
 

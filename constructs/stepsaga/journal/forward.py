@@ -79,10 +79,10 @@ def require_forward(journal: Journal) -> None:
 def next_attempt(journal: Journal, step: StepRules, index: str, previous: Record | None, lease: int) -> Record:
     """The record of one more attempt at an action. `lease` must outlast whatever makes the attempt."""
     if previous is None:
-        previous = Record(step=step.name, index=index, status="released")
+        previous = Record.unclaimed(step.name, index)
     is_sent_anew = previous.status == "released" and previous.attempts > 0
-    return previous.replace(
-        status="started",
+    return previous.after(
+        "claim",
         started_at=previous.started_at or journal.now(),
         first_sent_at=journal.now() if is_sent_anew else previous.first_sent_at,
         lease=journal.now() + lease,
@@ -119,7 +119,7 @@ def claim(
         outcome = attempt(previous)
         header = None
         if step.phase == "pivot":
-            header = journal.header.replace(status="committing", pivot=name)
+            header = journal.header.after("claim pivot", pivot=name)
         header = outcome.header(journal, header or journal.header) or header
         # A run that goes back or gets stuck blocks every open door, so a first claim through one needs no header.
         guarded = previous is not None or not has_hint
@@ -172,7 +172,7 @@ def refuse_if_final(journal: Journal, step: StepRules, record: Record) -> None:
 
 
 def succeeded(journal: Journal, claim: Record, result: str) -> Record:
-    return claim.replace(status="done", result=result, lease=0, failure=None, ended_at=journal.now())
+    return claim.after("succeed", result=result, lease=0, failure=None, ended_at=journal.now())
 
 
 def rejected(journal: Journal, step: StepRules, claim: Record, failure: Failure) -> Record:
@@ -180,8 +180,9 @@ def rejected(journal: Journal, step: StepRules, claim: Record, failure: Failure)
     if claim.uncertain:
         return failed(journal, claim, failure, spent=True)
     # After the pivot there is no going back, so a resume must be able to ask again.
-    status = "released" if step.phase == "after" else "rejected"
-    return failed(journal, claim, failure, spent=True).replace(status=status, door=None)
+    return failed(journal, claim, failure, spent=True).after(
+        "release" if step.phase == "after" else "reject", door=None
+    )
 
 
 def raise_failure(journal: Journal, step: StepRules, record: Record) -> NoReturn:
@@ -218,4 +219,4 @@ def _completed(journal: Journal, header: Header, ending: Ending) -> Header:
     if header.owing:
         # The watchdog starts the execution that compensates the late reply.
         changes["check_at"] = journal.now()
-    return header.replace(status="completed", ended_at=journal.now(), **changes)
+    return header.after("complete", ended_at=journal.now(), **changes)

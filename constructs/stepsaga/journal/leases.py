@@ -5,7 +5,7 @@ from typing import Any
 from stepsaga.journal.journal import Journal
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Record, Remark, positions
+from stepsaga.protocol.records import Record, Remark, RemarkKind, positions
 from stepsaga.protocol.wire import StepRules
 
 # Leases are compared between machines, whose clocks differ a little.
@@ -50,14 +50,22 @@ def outcome_unknown(record: Record) -> Failure:
 
 
 def failed(journal: Journal, claim: Record, failure: Failure, *, spent: bool = False) -> Record:
-    """The record after an attempt that is over. A compensation stays `undoing`, which no action can claim."""
-    now, text = journal.now(), f"{failure.error}: {failure.cause}"[:200]
-    changes = {"lease": 0, "failure": failure, "spent": spent}
-    if claim.status == "undoing":
-        return claim.with_remark(Remark(at=now, kind="undo failed", text=text), **changes)
-    return claim.with_remark(Remark(at=now, kind="failed", text=text), status="failed", ended_at=now, **changes)
+    """Return the record after an attempt that has ended in an error. `spent` means that no other should follow."""
+    ended_at = claim.ended_at if claim.status == "undoing" else journal.now()
+    return _noted(journal, claim.after("fail", lease=0, spent=spent, ended_at=ended_at), failure)
+
+
+def timed_out(journal: Journal, claim: Record, failure: Failure) -> Record:
+    """Return the record after Step Functions has given up on an external call. The lease stays, as it may be running."""
+    return _noted(journal, claim.after("time out", spent=False), failure)
+
+
+def _noted(journal: Journal, record: Record, failure: Failure) -> Record:
+    kind: RemarkKind = "undo failed" if record.status == "undoing" else "failed"
+    remark = Remark(at=journal.now(), kind=kind, text=f"{failure.error}: {failure.cause}"[:200])
+    return record.with_remark(remark, failure=failure)
 
 
 def not_called(record: Record) -> Record:
-    """A failed attempt that never reached the action had no effect, unless an earlier one may have."""
-    return record.replace(status="released") if record.status == "failed" and not record.uncertain else record
+    """Note that a failed attempt never reached the action. It had no effect, unless an earlier one may have."""
+    return record.after("release") if record.status == "failed" and not record.uncertain else record

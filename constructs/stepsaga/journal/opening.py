@@ -8,6 +8,7 @@ from stepsaga.errors import InvalidInput, SagaError
 from stepsaga.journal.admission import Admitted
 from stepsaga.journal.journal import Environment, Journal
 from stepsaga.protocol.records import FORMAT, HEADER, Header, partition_of, run_id
+from stepsaga.protocol.transitions import next_run_status
 
 # DescribeExecution is eventually consistent, and most runs are over well before this.
 FIRST_CHECK = 120_000
@@ -43,7 +44,7 @@ def new_header(
     now = journal.now()
     return Header(
         run=journal.run,
-        status="committing" if forward_only else "running",
+        status=next_run_status("running", "pin forward-only" if forward_only else "pin"),
         input=offload_input(journal, admitted.text, _INLINE_IN_A_STEP if execution else _INLINE_IN_A_CLIENT),
         digests=list(admitted.digests),
         salt=journal.environment.salt(admitted.digests[-1] if admitted.digests else ""),

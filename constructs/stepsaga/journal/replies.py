@@ -8,7 +8,8 @@ from stepsaga.errors import UnknownRun
 from stepsaga.journal.journal import Journal
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import NO_EFFECT, Header, Record, Remark, Stuck, ValueItem, mark_name, positions
+from stepsaga.protocol.records import Header, Record, Remark, Stuck, ValueItem, mark_name, positions
+from stepsaga.protocol.transitions import NO_EFFECT
 
 Delivery = Literal["accepted", "duplicate", "late"]
 
@@ -50,7 +51,7 @@ def close_reply(journal: Journal, record: Record) -> ValueItem:
 def prepare_request(journal: Journal, claim: Record, within: int, is_resumed: bool) -> Record:
     """A callback step's claim. Its token never changes, since a repeated request may be dropped as a duplicate."""
     if claim.late and is_resumed:
-        return claim.replace(status="done", late=False, lease=0, failure=None, ended_at=journal.now())
+        return claim.after("succeed", late=False, lease=0, failure=None, ended_at=journal.now())
     if claim.secret:
         (reply,) = journal.read(ValueItem, reply_name(claim)) if is_resumed else (None,)
         if not is_resumed or (reply and reply.value is not None and claim.result is None):
@@ -112,17 +113,15 @@ def _note_success(journal: Journal, record: Record, reply: ValueItem) -> bool:
         return True
     header = journal.header
     remark = Remark(at=journal.now(), kind="late reply", text="succeeded")
-    changed = record.with_remark(remark, late=True, result=reply.value)
+    changed = record.after("succeed late").with_remark(remark, late=True, result=reply.value)
     is_given_up = header.is_rolling_back or header.closed or record.abandoned
-    if record.status in NO_EFFECT:
-        changed = changed.replace(status="failed")
     if record.rank and (is_given_up or record.status == "undoing" or not record.may_have_effect):
         # The rollback may have passed this step, or have compensated it without this result.
-        if record.status in ("undoing", "compensated"):
-            changed = changed.replace(status="undoing", tries=0, spent=False)
+        if changed.status == "undoing":
+            changed = changed.replace(tries=0, spent=False)
         header = _owing(header)
     elif is_given_up and (record.irreversible or record.name == header.pivot):
-        changed = changed.replace(status="undoing")
+        changed = changed.after("succeed late after giving up")
         header = _owing(header).without_stuck_flag(check_at=journal.now()).replace(stuck=_late_success(journal, record))
     # The header is rewritten even if it is the same, so that whoever is closing the run reads the records again.
     return journal.try_write({record.name: changed}, header=header)

@@ -14,6 +14,8 @@ from pydantic import BaseModel, ConfigDict
 from stepsaga.errors import SagaError
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.transitions import NO_EFFECT as NO_EFFECT
+from stepsaga.protocol.transitions import RunEvent, RunStatus, StepEvent, StepStatus, next_run_status, next_step_status
 
 FORMAT = 1
 HEADER = "header"
@@ -22,20 +24,6 @@ EVENT_PREFIX = "event#"
 SHARDS = 8
 _LONGEST_RUN_ID = 512
 _KEPT_FAILURES = 10
-
-RunStatus = Literal["running", "committing", "completed", "compensating", "compensated"]
-StepStatus = Literal[
-    "started",  # Claimed. With an expired lease, nobody knows whether it ended.
-    "waiting",  # A callback step has asked, and awaits its reply.
-    "done",
-    "failed",  # Ended, and may have had an effect.
-    "rejected",  # Had no effect, and is never run again.
-    "released",  # Had no effect, and may be claimed again.
-    "fenced",  # Never claimed, and now never will be.
-    "undoing",
-    "compensated",
-]
-NO_EFFECT = ("rejected", "released", "fenced")
 
 
 def check_format(found: object, what: str) -> None:
@@ -165,6 +153,10 @@ class Header(Stored):
         """The status as users see it."""
         return "stuck" if self.stuck else self.status
 
+    def after(self, event: RunEvent, **changes: Any) -> Self:
+        """Return the header with the status that follows an event, and with these other changes."""
+        return self.replace(status=next_run_status(self.status, event), **changes)
+
     def without_stuck_flag(self, **changes: Any) -> Self:
         return self.replace(stuck=None, episode=self.episode + bool(self.stuck), **changes)
 
@@ -176,11 +168,14 @@ class Header(Stored):
         return {"listed": list_name(saga, "open", shard), "due": self.check_at}
 
 
+RemarkKind = Literal["failed", "undo failed", "resolved", "late reply"]
+
+
 class Remark(TypedDict):
     """Something that happened to a step, beyond its start and its end."""
 
     at: int
-    kind: Literal["failed", "undo failed", "resolved", "late reply"]
+    kind: RemarkKind
     text: str
 
 
@@ -221,6 +216,15 @@ class Record(Stored):
     """The enclosing attempt has taken another path, so the run will never take a reply to this step."""
     late: bool = False
     """Its `result` is a success that came after the step had stopped waiting."""
+
+    @classmethod
+    def unclaimed(cls, step: str, index: str = "") -> Self:
+        """Return the record, not yet stored, of a step that has not begun."""
+        return cls(step=step, index=index, status="released")
+
+    def after(self, event: StepEvent, **changes: Any) -> Self:
+        """Return the record with the status that follows an event, and with these other changes."""
+        return self.replace(status=next_step_status(self.status, event), **changes)
 
     @property
     def name(self) -> str:

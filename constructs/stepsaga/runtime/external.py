@@ -171,5 +171,5 @@ def _on_error(call: Invocation, external: ExternalCall, claim: Record) -> Record
     # These come from Step Functions or Lambda's front end, and leave open whether the call is still running.
     ended = error == "States.DataLimitExceeded" or (external.step.job and error == "States.TaskFailed")
     if error.startswith(("States.", "Lambda.")) and not ended:
-        return record.replace(status=claim.status, lease=claim.lease)
+        return leases.timed_out(journal, claim, failure)
     return record

@@ -149,11 +149,10 @@ class Invocation:
                     digests = list(dict.fromkeys((*header.digests, admitted.digests[0])))
                     header = header.replace(input=offload_input(self.journal, admitted.text), digests=digests)
             except errors.InvalidInput as error:
-                return header.replace(status="compensating", failure=signals.failure_of(error))
+                return header.after("roll back", failure=signals.failure_of(error))
         deadline = opening.deadline and header.started_at + opening.deadline * 1000
-        return header.replace(
-            # The client may have read an earlier version of the machine.
-            status="committing" if opening.forward_only else "running",
+        return header.after(
+            "pin forward-only" if opening.forward_only else "pin",
             deadline=deadline,
             check_at=min(header.check_at, deadline or header.check_at),
         )

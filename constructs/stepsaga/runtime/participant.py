@@ -84,7 +84,7 @@ def _act_once(call: Invocation, step: ParticipantStep[..., Any]) -> Record:
             key = (journal.header.input, journal.header.salt, record.v)
             outcome = outcomes[key] = outcomes.get(key) or _attempt(call, step, record)
         if outcome.record.status == "failed":
-            return Outcome(outcome.record.replace(status="released"))
+            return Outcome(outcome.record.after("release"))
         return outcome
 
     door = call.take_hint(call.rules.name)
@@ -111,7 +111,7 @@ def _attempt(call: Invocation, step: ParticipantStep[..., Any], claim: Record) -
         if not is_found:
             result = _run(call, "action", code.action, call.call.args)
         if claim.reply_by:
-            return _with_effects(call, claim.replace(status="waiting", lease=0, failure=None))
+            return _with_effects(call, claim.after("await reply", lease=0, failure=None))
         text = _result(_returns(code.action), result)
         try:
             stored = journal.offload(text)
