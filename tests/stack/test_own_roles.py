@@ -152,7 +152,7 @@ def test_each_grant_that_a_role_uses_is_missed_when_it_is_removed():
     [
         ("read", lambda client: client.start({"id": "new"}), "dynamodb:PutItem"),
         ("start", lambda client: client.list(), "dynamodb:Query on .*/index/runs"),
-        ("start", lambda client: client.cancel("ignored"), "states:ListStateMachineVersions"),
+        ("start", lambda client: client.cancel("ignored"), "states:SendTaskSuccess"),
     ],
 )
 def test_a_grantee_can_do_no_more_than_it_was_granted(kind, verb, action):

@@ -56,7 +56,7 @@ def failed(journal: Journal, claim: Record, failure: Failure, *, spent: bool = F
 
 
 def timed_out(journal: Journal, claim: Record, failure: Failure) -> Record:
-    """Return the record after Step Functions has given up on an external call. The lease stays, as it may be running."""
+    """Return the record of an external call that Step Functions gave up on. It may be running, so the lease stays."""
     return _noted(journal, claim.after("time out", spent=False), failure)
 
 
