@@ -10,12 +10,14 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, model_validator
 
-from stepsaga import InvalidInput
+from stepsaga import InvalidInput, KeyConflict, Saga
+from stepsaga.client import SagaClient
 from stepsaga.journal.admission import admit, digest, is_duplicate, key_spellings
 from stepsaga.protocol.records import Header
 from stepsaga.protocol.wire import Opening, Shape
 from stepsaga.serialization import types
 from stepsaga.serialization.shapes import encode
+from stepsaga.testing import LocalRunner
 from support.values import model
 
 with_and_without_the_model = pytest.mark.parametrize("has_model", [True, False], ids=["model", "schema only"])
@@ -205,3 +207,31 @@ class Renaming(BaseModel):
 def test_a_name_that_the_model_takes_is_not_unknown():
     read = types.read(Renaming, admitted(Renaming, {"user_id": "u", "postCode": "1", "Risk": 9}).text)
     assert (read.user_id, read.post_code, read.risk) == ("u", "1", 9)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "first", "second"),
+    [
+        (Decimal, Decimal("59.90"), "59.9"),
+        (datetime, NEW_YEAR, "2027-01-01T01:00:00+01:00"),
+        (UUID, ID, str(ID).upper()),
+        (Plan, Plan.BASIC, "basic"),
+    ],
+)
+def test_a_repeat_under_an_equal_key_has_no_second_effect(shop, annotation, first, second):
+    local = LocalRunner(Saga("s", input=model(annotation), key="x", steps=[shop.step("a")]))
+    run = local.run({"x": first})
+    for client in (local.client, SagaClient(local.client.backend)):
+        assert client.start({"x": second}, wait=True).key == run.key
+        assert [client.status(key).key for key in (first, second, run.key)] == [run.key] * 3
+    assert shop.log == ["a"]
+
+
+@pytest.mark.parametrize("size", [0, 1_000, 20_000], ids=["in the header", "in an item", "in S3"])
+def test_a_repeat_is_compared_with_the_input_wherever_that_is_stored(shop, size):
+    local = LocalRunner(Saga("s", input=Order, steps=[shop.step("a")]))
+    for total in ("59.90", 59.9):
+        assert local.run({"total": total, "text": "x" * size}, key="k").status == "completed"
+    with pytest.raises(KeyConflict, match="other input"):
+        local.run({"total": "59.91", "text": "x" * size}, key="k")
+    assert shop.log == ["a"]

@@ -230,6 +230,40 @@ def test_so_inside_any_container(annotation, value, inner):
     assert inner(arrived(annotation, value)).model_fields_set == inner(value).model_fields_set
 
 
+class Card(BaseModel):
+    kind: Literal["card"] = "card"
+    note: str = None
+
+
+class Cash(BaseModel):
+    kind: Literal["cash"] = "cash"
+    note: str = None
+
+
+def test_an_unset_tag_still_chooses_its_member_of_a_union():
+    assert arrived(list[Card | Cash], [Cash(), Card()]) == [Cash(), Card()]
+
+
+InCents = Annotated[Decimal, PlainSerializer(lambda amount: int(amount * 100))]
+
+
+class Request(BaseModel):
+    amount: InCents
+    note: str = Field("", serialization_alias="Note")
+
+
+def test_a_model_that_is_declared_any_arrives_as_its_serializers_write_it():
+    assert arrived(Any, [Request(amount=Decimal("59.90"), note="n")]) == [{"amount": 5990, "Note": "n"}]
+
+
+def test_a_model_inside_a_dict_input_arrives_exactly():
+    inner = holding(InCents, Decimal("59.90"))
+    kind = model(type(inner))
+    step, seen = taker(kind)
+    LocalRunner(Saga("s", input=kind, steps=[step])).run({"x": inner})
+    assert seen[0].x == inner
+
+
 class OneOf(BaseModel):
     kind: Literal["one"] = "one"
     card: str | None = None

@@ -7,15 +7,14 @@ and what is declared `Any` as plain JSON. `==` cannot decide this, since it take
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple, get_args, get_origin
 
-from pydantic import BaseModel, PydanticUserError
-from pydantic_core import to_json
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
 
 from stepsaga.serialization import types
 from stepsaga.serialization.fields import alternatives, field_types, has_fields, is_root_model, json_names
@@ -44,14 +43,24 @@ class Change(NamedTuple):
     cause: str
     exact: Any = None
     """The number or time that was sent, if storing it as it is may avoid the change."""
+    only_as_model: bool = False
+    """Whether the part is in a model that is declared `Any`, and changes only if it is read as that model again."""
 
     def __str__(self) -> str:
         return f"{place(self.path)}: {self.cause}"
 
 
-def changes(annotation: Any, sent: Any, read: Any) -> list[Change]:
-    """List where `read` differs from `sent`, both being values of the type `annotation`."""
-    return list(_compare(alternatives(annotation), sent, read, ()))
+def changes(annotation: Any, sent: Any, read: Any, as_models: bool = False) -> list[Change]:
+    """List where a value that was read back differs from the one that was sent.
+
+    Args:
+        annotation: The type of both.
+        sent: The value that was written.
+        read: What was read from its JSON.
+        as_models: Whether a model that is declared `Any` will later be read as a model again, and not as plain JSON.
+    """
+    found = _compare(alternatives(annotation), sent, read, ())
+    return [change for change in found if as_models or not change.only_as_model]
 
 
 def colliding_keys(sent: Any, plain: Any) -> Change | None:
@@ -130,9 +139,13 @@ def _compare_sets(declared: Declared, sent: Any, read: Any, path: Path) -> Itera
 
 def _compare_with_plain(sent: Any, read: Any, path: Path) -> Iterator[Change]:
     """A model that is declared `Any` arrives as plain JSON, which must still hold all that its fields did."""
-    # Some models are only ever written, so a failure to read one back shows no loss.
-    with suppress(ValueError, PydanticUserError):
-        yield from _compare_models(sent, types.read(type(sent), to_json(read).decode()), path)
+    try:
+        again = types.read(type(sent), to_json(read).decode())
+        # Two different models with the same JSON prove a loss. Otherwise the JSON may only be in another unit.
+        is_lost = from_json(to_json(again, by_alias=True, round_trip=True)) == read
+    except Exception:  # Some models are only ever written, and their validators may raise anything. That shows no loss.
+        return
+    yield from (change._replace(only_as_model=not is_lost) for change in _compare_models(sent, again, path))
 
 
 @cache

@@ -9,7 +9,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json, to_jso
 
 from stepsaga.errors import InvalidInput, SagaError
 from stepsaga.serialization import schemas, types, unset
-from stepsaga.serialization.changes import Change, changes
+from stepsaga.serialization.changes import Change, changes, colliding_keys
 from stepsaga.serialization.fields import adapter, core_nodes
 from stepsaga.serialization.json_text import check_depth, obstacle
 from stepsaga.serialization.secrets import refuse_masked
@@ -71,7 +71,11 @@ def storable(annotation: Any, value: Any, read_from: str | None = None) -> str:
             text = _with_exact_parts(text, found)
             if not changes(annotation, value, types.read(annotation, text)):
                 return text
-    raise ValueChanged(next((change for change in found if change.exact is None), found[0]))
+    raise ValueChanged(_worst(found))
+
+
+def _worst(found: list[Change]) -> Change:
+    return next((change for change in found if change.exact is None), found[0])
 
 
 def _write(annotation: Any, value: Any) -> str:
@@ -150,28 +154,43 @@ def inexact(value: Any, path: str = "") -> str | None:
 
 
 def untyped(value: Any) -> str:
-    """Return the text to store for a value whose type is not declared here, such as a dict or a bound constant.
+    """Return the text to store for a value that is read as plain JSON, such as the payload of an external call.
 
     Raises:
-        ValueError: The value cannot be stored, or would lose something.
+        ValueError: The value cannot be JSON, or would lose a key.
+    """
+    text = _json_of(value)
+    if (read := from_json(text)) == value:
+        return text
+    if collision := colliding_keys(value, read):
+        raise ValueChanged(collision)
+    return _with_marks(text, Any, value)
+
+
+def for_any_reader(value: Any) -> str:
+    """Return the text to store for a value that is read as a type which is not known here, such as a dict of models.
+
+    Raises:
+        ValueError: The value cannot be JSON, or a model in it would not be read back as it is.
     """
     if isinstance(value, BaseModel):
         return storable(type(value), value)
-    try:
-        # Unlike `_write`, this keeps an infinite float, which the type that reads the text may be able to store.
-        text = check_depth(refuse_masked(to_json(value, by_alias=True, round_trip=True).decode(), value))
-    except ValueError as error:
-        raise ValueError(obstacle(value) or error) from None
+    text = _json_of(value)
     if (read := from_json(text)) == value:
         return text
-    found = changes(Any, value, read)
-    if lost := next((change for change in found if change.exact is None), None):
-        raise ValueChanged(lost)
-    text = _with_marks(text, Any, value)
+    found = changes(Any, value, read, as_models=True)
+    if all(change.exact is not None for change in found):
+        with suppress(LookupError, TypeError):
+            return _with_exact_parts(_with_marks(text, Any, value), found)
+    raise ValueChanged(_worst(found))
+
+
+def _json_of(value: Any) -> str:
+    """Unlike `_write`, this keeps an infinite float, which the type that reads the text may be able to store."""
     try:
-        return _with_exact_parts(text, found) if found else text
-    except (LookupError, TypeError):
-        raise ValueChanged(found[0]) from None
+        return check_depth(refuse_masked(to_json(value, by_alias=True, round_trip=True).decode(), value))
+    except ValueError as error:
+        raise ValueError(obstacle(value) or error) from None
 
 
 def encode(value: Any, what: str) -> str:
@@ -185,6 +204,6 @@ def encode(value: Any, what: str) -> str:
         InvalidInput: The value cannot be stored, or would lose something.
     """
     try:
-        return untyped(value)
+        return for_any_reader(value)
     except ValueError as error:
         raise InvalidInput(f"{what} cannot be stored as JSON: {types.complaint(error)}") from None

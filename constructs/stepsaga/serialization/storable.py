@@ -76,7 +76,7 @@ def misreading_at(whole: Any, path: tuple[str | int, ...], reader: Any) -> str |
     except (PydanticUserError, TypeError):  # `faults` reports this.
         return None
     outcomes: dict[str, bool] = {}
-    for case in samples.cases(whole):
+    for case in samples.cases(whole, path):
         for value in samples.valid(whole, case):
             with suppress(Exception):  # The sample lacks this part, or a user's serializer did not expect it.
                 if (part := _part_of(value, path)) is not None:

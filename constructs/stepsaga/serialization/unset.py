@@ -106,7 +106,9 @@ def without_rejected_defaults(text: str, error: ValidationError) -> str:
     """
     tree = parse(text)
     rejected: list[tuple[dict[str, Any], str]] = []
-    for problem in error.errors(include_input=False, include_url=False):
+    problems = error.errors(include_input=False, include_url=False)
+    # Each other member of a union rejects the value's `Literal` tag, which must stay for its own member to be chosen.
+    for problem in [problem for problem in problems if problem["type"] != "literal_error"] or problems:
         node = tree
         innermost: list[tuple[dict[str, Any], str]] = []
         # A location also names the members of unions, which match nothing in the tree and are passed over.
