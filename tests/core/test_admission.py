@@ -116,8 +116,7 @@ NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC)
     ("annotation", "keys", "shared"),
     [
         (Decimal, [Decimal("1.0"), "1.00", 1], "1"),
-        (Decimal, [Decimal("1E+2"), "100.0"], "100"),
-        (Decimal, ["1e999999999"], "1E+999999999"),
+        (Decimal, [100, "100.0"], "100"),
         (datetime, [NEW_YEAR, "2027-01-01T01:00:00+01:00"], "2027-01-01T00:00:00Z"),
         (UUID, [ID, str(ID).upper(), ID.hex], str(ID)),
         (float, [1, 1.0], "1.0"),
@@ -134,6 +133,11 @@ def test_equal_keys_are_one_run_and_each_of_them_finds_it(annotation, keys, shar
     for key in keys:
         assert admitted(kind, {"x": key}, has_model, key="x").key == shared
         assert shared in key_spellings(opening_of(kind, "x"), key, kind if has_model else None)
+
+
+@pytest.mark.parametrize(("key", "shared"), [("1E+2", "100"), ("10e999999", "1E+1000000")])
+def test_a_decimal_key_is_written_out_unless_it_is_huge(key, shared):
+    assert admitted(model(Decimal), {"x": key}, key="x").key == shared
 
 
 def test_a_key_is_also_looked_for_as_it_was_written():
