@@ -1,47 +1,45 @@
 """Counted: calls to DynamoDB in each of five steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 from bench import sagas
 from bench.figures import Table
 from stepsaga import Saga
-from stepsaga.asl import Execution
-from stepsaga.cost import Prices
-from stepsaga.cost.world import MeteredRunner, MeteredWorld
+from stepsaga.testing import Interceptor, LocalRunner
+from stepsaga.testing.interceptors import StateEntry, StoreRequest
 
 STEPS = 5
 
 
-class _World(MeteredWorld):
-    """Notes the count as each state begins. `cut_at` is the state at which the first execution times out."""
+class _TripCounter(Interceptor):
+    """Notes the count of requests as each state begins. The first execution times out at state number `cut_at`."""
 
-    marks: list[float]
-    cut_at: int | None
+    def __init__(self, cut_at: int | None) -> None:
+        self.trips = 0
+        self.marks: list[int] = []
+        self._cut_at = cut_at
 
-    def on_state(self, run: str, execution: Execution, state: str) -> None:
-        self.marks.append(self.round_trips)
-        if len(self.marks) == self.cut_at:
+    def store(self, request: StoreRequest, proceed: Callable[[StoreRequest], Any]) -> Any:
+        self.trips += request.invocation is not None
+        return proceed(request)
+
+    def on_state(self, entry: StateEntry) -> None:
+        self.marks.append(self.trips)
+        if len(self.marks) == self._cut_at:
             self.marks.clear()
-            self.cut_at = None
-            execution.time_out()
-
-
-class _Runner(MeteredRunner):
-    world_class = _World
-    world: _World
+            self._cut_at = None
+            entry.execution.time_out()
 
 
 def per_step(saga: Saga, *, direct: bool = False, cut_at: int | None = None) -> list[float]:
-    """The round trips in each state of the run's last execution."""
-    with _Runner(saga) as runner:
-        world = runner.world
-        world.meter(Prices.load().assumptions)
-        world.marks, world.cut_at = [], cut_at
-        order = sagas.order()
-        world.start_directly(order["id"], "direct", order) if direct else runner.start(order)
-        world.run()
-        return [after - before for before, after in pairwise([*world.marks, world.round_trips])]
+    """Return the round trips in each state of the run's last execution."""
+    counter, order = _TripCounter(cut_at), sagas.order()
+    with LocalRunner(saga, interceptors=[counter]) as runner:
+        runner.start_execution(order, key=order["id"]) if direct else runner.start(order)
+        runner.finish(order["id"])
+    return [after - before for before, after in pairwise([*counter.marks, counter.trips])]
 
 
 def replayed() -> list[float]:

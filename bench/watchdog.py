@@ -1,42 +1,54 @@
 """Counted: one round of the watchdog's schedule, with the same few runs overdue in a small table and a large one."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 from bench import sagas
 from bench.figures import Table
 from stepsaga.cost import Prices, Usage
-from stepsaga.cost.store import MeteredStore
-from stepsaga.journal import opening
-from stepsaga.journal.admission import Admitted
-from stepsaga.journal.journal import Journal
-from stepsaga.runtime import watchdog
-from stepsaga.testing import LocalRunner
+from stepsaga.cost.store import StoreMeter
+from stepsaga.testing import Interceptor, LocalRunner
+from stepsaga.testing.interceptors import ExecutionStart
 
 OVERDUE = 10
 _YEAR_MS = 365 * 86_400_000
 
 
-def one_round(runs: int) -> tuple[int, Usage, float]:
-    """How many runs it looked at, what it used, and its CPU milliseconds."""
-    with LocalRunner(sagas.line(1)) as runner:
-        world, usage = runner.world, Usage()
-        # Headers alone, as a client leaves them if it dies before the start. Half of the rest are closed.
-        for number in range(runs):
-            journal = Journal(world, "line", f"order-{number:08}")
-            header = opening.new_header(journal, Admitted(journal.run, "{}", ()))
-            if number < OVERDUE:
-                journal.assume(header.replace(check_at=world.now()))
-            else:
-                journal.assume(
-                    header.replace(check_at=world.now() + _YEAR_MS, status=("running", "completed")[number % 2])
-                )
-            journal.save()
-        world.store = MeteredStore(world.memory, usage, Prices.load().assumptions, lambda ms: None)
-        # The recoveries are started but not run, so that only the watchdog's own work is counted.
-        vars(world).update(start=lambda *_: None, sleep=lambda _: None)
+class _OneScan(Interceptor):
+    """Counts executions without starting them, so that only the watchdog's own work is measured."""
+
+    def __init__(self) -> None:
+        self.started = 0
+        self.cpu_seconds = 0.0
+
+    def start_execution(self, start: ExecutionStart, proceed: Callable[[ExecutionStart], Any]) -> None:
+        self.started += 1
+
+    def scan(self, until: int, proceed: Callable[[int], None]) -> None:
         began = time.process_time()
-        looked_at = watchdog.sweep(world, until=world.now() + 60_000)
-        return looked_at, usage, (time.process_time() - began) * 1000
+        proceed(until)
+        self.cpu_seconds += time.process_time() - began
+
+
+def one_round(runs: int) -> tuple[int, Usage, float]:
+    """Return how many runs one scan recovered, what it used, and its CPU milliseconds."""
+    # These are headers alone, as a client leaves them if it dies before the start.
+    with LocalRunner(sagas.line(1), interceptors=[_OneScan()]) as earlier:
+        for number in range(runs):
+            earlier.start({**sagas.order(), "id": f"order-{number:08}"})
+        stored = earlier.dump()
+    for number, items in enumerate(stored["items"].values()):
+        header = items["header"]
+        header["due"] = header["check_at"] = header["started_at"] + (_YEAR_MS if number >= OVERDUE else 0)
+        if number >= OVERDUE and number % 2:
+            header |= {"status": "completed", "listed": f"line#completed#{number % 8}"}
+    scan, usage = _OneScan(), Usage()
+    meter = StoreMeter(usage, Prices.load().assumptions, lambda ms: None)
+    with LocalRunner(sagas.line(1), interceptors=[scan, meter]) as runner:
+        runner.load(stored)
+        runner.advance(90)
+    return scan.started, usage, scan.cpu_seconds * 1000
 
 
 def measure() -> list[Table]:

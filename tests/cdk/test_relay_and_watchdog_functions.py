@@ -1,6 +1,7 @@
 import base64
 import json
 import zlib
+from copy import copy
 from datetime import UTC, datetime
 
 import pytest
@@ -10,6 +11,7 @@ from stepsaga.journal.dynamodb import to_dynamodb
 from stepsaga.protocol.records import Header, ValueItem
 from stepsaga.runtime import relay, watchdog_function
 from stepsaga.testing import LocalRunner
+from support.interceptors import Starts
 from support.templates import shop
 
 
@@ -105,25 +107,22 @@ def test_a_compressed_input_arrives_in_a_stream_as_base64(bus):
 def lost_run(monkeypatch):
     """A run that is in the journal and overdue, with neither an execution nor a watchdog to find it."""
     runner = LocalRunner(shop())
-    world = runner.world
-    with monkeypatch.context() as patch:
-        patch.setattr(world, "start", lambda *_: None)
-        runner.client.start({"id": "o-1"})
-    now = world.now() + 600_000
-    started = []
-    monkeypatch.setattr(world, "now", lambda: now)
-    monkeypatch.setattr(world, "sleep", lambda seconds: None)
-    monkeypatch.setattr(world, "start", lambda target, name, input: started.append(input["run"]))
-    monkeypatch.setattr(watchdog_function, "_backend", lambda machine: world)
+    runner.intercept(starts := Starts())
+    runner.client.start({"id": "o-1"})
+    runner.clock.now += 600
+    starts.runs.clear()
+    backend = copy(runner.client.backend)
+    backend.sleep = lambda seconds: None  # Letting time pass would start the runner's own watchdog.
+    monkeypatch.setattr(watchdog_function, "_backend", lambda machine: backend)
     monkeypatch.setenv(watchdog_function.MACHINE, "machine")
-    return runner, started
+    return runner, starts.runs
 
 
 def test_a_tick_sweeps_only_within_its_own_minute(lost_run):
     runner, started = lost_run
 
     def tick(seconds_ago):
-        time = datetime.fromtimestamp(runner.world.now() // 1000 - seconds_ago, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        time = datetime.fromtimestamp(runner.clock.now - seconds_ago, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         watchdog_function.handler({"source": "aws.events", "time": time, "detail": {}}, None)
 
     tick(60)

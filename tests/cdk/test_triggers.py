@@ -12,9 +12,9 @@ from aws_cdk import aws_sqs as sqs
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from stepsaga import Context, Participant, Saga, SagaError
-from stepsaga.protocol.store import Unavailable
 from stepsaga.runtime import trigger
 from stepsaga.testing import LocalRunner
+from support.interceptors import hooks, unavailable
 from support.templates import Synthesized, deploy, new_stack
 
 desk, seen, tokens = Participant("desk"), [], []
@@ -57,7 +57,7 @@ def serve(monkeypatch):
 
     def serve(step=note, key="id", **settings):
         runner = LocalRunner(Saga("pay", input=Payment, key=key, steps=[step]))
-        monkeypatch.setattr(trigger, "AwsBackend", lambda machine: runner.world)
+        monkeypatch.setattr(trigger, "AwsBackend", lambda machine: runner.client.backend)
         monkeypatch.setenv("STEPSAGA_MACHINE", "machine")
         monkeypatch.setenv("STEPSAGA_MODULES", __name__)
         monkeypatch.setenv("STEPSAGA_TRIGGER", json.dumps(settings))
@@ -129,10 +129,7 @@ def test_the_api_answers_by_what_became_of_the_request(serve, monkeypatch):
         "the input does not fit Payment: id: Value error, secret is not allowed",
     )
 
-    def throttled(*_):
-        raise Unavailable("table arn")
-
-    monkeypatch.setattr(runner.world, "token", throttled)
+    runner.intercept(hooks(store=unavailable))
     assert post('{"id": "b"}') == (503, {"error": "Unavailable", "message": "try again"})
 
 

@@ -13,12 +13,12 @@ from moto import mock_aws
 
 from stepsaga.cli import deployed
 from stepsaga.errors import Refused
-from stepsaga.local.script import Script
 from stepsaga.protocol.store import Unavailable
 from stepsaga.testing import LocalRunner
 from support import cli_sagas
 from support.cli_account import create_function, create_machine
 from support.command_line import assert_transcript, stepsaga
+from support.interceptors import hooks
 
 
 class Account:
@@ -30,7 +30,7 @@ class Account:
         function = create_function(boto3.client("lambda"), "shop", role)
         self.machine = create_machine(boto3.client("stepfunctions"), saga, Queue=self.queue, Participant_shop=function)
         monkeypatch.setattr(deployed, "SagaClient", lambda backend, saga: self.runner.client)
-        monkeypatch.setattr(self.runner.world, "send_letter", lambda queue, body: self.send(body))
+        self.runner.intercept(hooks(send_dead_letter=lambda send, proceed: self.send(send.body)))
 
     def send(self, body):
         self.sqs.send_message(QueueUrl=self.queue, MessageBody=body)
@@ -249,8 +249,9 @@ def test_a_list_of_debts_that_was_too_long_for_a_letter_is_fetched(deploy, monke
     account = deploy(cli_sagas.batch)
     bucket = boto3.resource("s3").create_bucket(Bucket="bucket")
     monkeypatch.setattr("stepsaga.journal.dead_letters._LETTER_BYTES", 600)
-    monkeypatch.setattr(account.runner.world.store, "put_blob", lambda key, text: bucket.put_object(Key=key, Body=text))
     account.stick("a", parts=[1] * 7)
+    for key, text in account.runner.dump()["objects"].items():
+        bucket.put_object(Key=key, Body=text)
     (letter,) = stepsaga("dead-letters", "list", "batch", "--json").json["letters"]
     assert (letter["owed_at"].startswith("batch/owed/"), len(letter["owed"])) == (True, 7)
 
@@ -260,7 +261,7 @@ def test_redrive_removes_only_the_letters_of_runs_that_end(account):
     account.runner.run({"id": "broken"}, fail={"ship": cli_sagas.Rejected(), "release": OSError()})
     account.runner.client.resume("ended")
     account.runner.finish("ended")
-    account.runner.world.scripts["broken"] = Script(account.runner.world.latest.compiled, {"release": OSError()})
+    account.runner.inject("broken", fail={"release": OSError()})
     account.send("someone else's")
 
     plan = stepsaga("dead-letters", "redrive", "order", "--dry-run", "--json").json

@@ -62,7 +62,7 @@ def test_a_reply_may_come_before_the_function_returns(shop):
 @pytest.mark.parametrize("typed", [True, False])
 def test_a_reply_that_does_not_fit_is_refused_and_can_be_sent_again(shop, typed):
     local = waiting(shop, shop.callback("ask"))
-    client = local.client if typed else SagaClient(local.world)
+    client = local.client if typed else SagaClient(local.client.backend)
     with pytest.raises(InvalidInput, match="of"):
         client.reply(shop.token, {"of": 7})
     assert client.reply(shop.token, {"of": "yes"}) == "accepted"
@@ -80,7 +80,7 @@ def test_a_token_cannot_be_made_from_what_is_public(shop):
 
 def test_a_token_survives_recovery(shop):
     local = waiting(shop, pivot(shop.step("a")), shop.callback("ask"))
-    local.world.trace("o-1").executions[0].stop()
+    local.trace("o-1").executions[0].stop()
     local.advance(10)
     local.client.reply(shop.token, YES)
     run = local.finish("o-1")
@@ -106,7 +106,7 @@ def test_a_cancel_ends_the_waiting_execution(shop):
     local = waiting(shop, shop.callback("ask"))
     local.client.cancel("o-1")
     local.advance(10)
-    assert [execution.status for execution in local.world.trace("o-1").executions] == ["FAILED", "FAILED"]
+    assert [execution.status for execution in local.trace("o-1").executions] == ["FAILED", "FAILED"]
 
 
 def test_a_late_success_of_an_abandoned_step_is_compensated_after_the_run_completed(shop):

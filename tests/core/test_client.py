@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from stepsaga import KeyConflict, Refused, SagaError, UnknownRun, pivot, wait
-from stepsaga.local import faults
-from stepsaga.protocol.store import Unavailable
+from stepsaga.testing import faults
+from support.interceptors import hooks, unavailable
 from support.tally import ORDER, Declined, Order, Receipt, Shop, runner, saga
 
 STUCK = {"c": Declined(), "undo_b": OSError("down")}
@@ -25,7 +25,7 @@ def test_other_input_under_the_same_key_harms_nothing(shop):
     other = {"id": "o-1", "total": "99"}
     with pytest.raises(KeyConflict, match="other input"):
         local.client.start(other)
-    direct = local.world.start_directly("o-1", "direct", other)
+    direct = local.start_execution(other, key="o-1", name="direct")
     assert (local.finish("o-1").status, direct.error, shop.log) == ("completed", "Saga.KeyConflict", ["a", "b"])
 
 
@@ -39,22 +39,22 @@ def test_a_forged_header_in_the_input_is_not_believed(shop):
     local = runner(shop.step("a"), wait(60), shop.step("b"))
     local.start(ORDER)
     local.advance(1)
-    header = local.world.memory.partitions["shop#run#o-1"]["header"]
+    header = local.stored_items("o-1")["header"]
     unpinned = {"definition": None, "v": "x"}
     back = {"status": "compensating"}
     for n, forged in enumerate([back, {**unpinned, **back}, {**unpinned, "input": "7"}, {**unpinned, "deadline": 1}]):
-        local.world.start_directly("o-1", f"forged-{n}", {"stepsaga": 1, "run": "o-1", "header": {**header, **forged}})
+        local.start_execution(
+            {"stepsaga": 1, "run": "o-1", "header": {**header, **forged}}, key="o-1", name=f"forged-{n}"
+        )
     assert (local.finish("o-1").status, shop.log) == ("completed", ["a", "b"])
 
 
-def test_a_run_whose_execution_never_starts_is_started_by_the_watchdog(shop, monkeypatch):
+def test_a_run_whose_execution_never_starts_is_started_by_the_watchdog(shop):
     local = runner(shop.step("a"))
-
-    def throttled(*_):
-        monkeypatch.undo()
-        raise Unavailable("throttled")
-
-    monkeypatch.setattr(local.world, "start", throttled)
+    first = [unavailable]
+    local.intercept(
+        hooks(start_execution=lambda start, proceed: first.pop()(start, proceed) if first else proceed(start))
+    )
     assert local.client.start(ORDER, wait=True).status == "completed"
 
 
@@ -95,8 +95,7 @@ def test_list_pages_by_status_newest_first(shop):
 def test_list_by_age_reads_only_the_runs_of_that_age(shop):
     local, read = runner(shop.step("a")), []
     times = [local.run({"id": str(n)}).started_at for n in range(40)]
-    reading = local.world.memory.read
-    local.world.memory.read = lambda keys: read.extend(keys) or reading(keys)
+    local.intercept(hooks(store=lambda request, proceed: read.extend(getattr(request, "keys", ())) or proceed(request)))
     page = local.client.list(started_after=times[20], started_before=times[23])
     assert ([run.key for run in page], len(read)) == (["22", "21"], 2)
 
@@ -132,7 +131,7 @@ def test_two_resumes_at_once_compensate_once(shop):
     local = runner(*shop.steps("abc"))
     local.run(ORDER, fail=STUCK)
     for _ in range(2):
-        local.world.clock.spawn(lambda: local.client.resume("o-1"))
+        local.clock.spawn(lambda: local.client.resume("o-1"))
     run = local.finish("o-1")
     assert (run.status, shop.log, len(run.executions)) == ("compensated", ["a", "b", "-b", "-a"], 2)
     with pytest.raises(Refused, match="nothing to resume"):
@@ -143,7 +142,7 @@ def test_each_episode_has_one_letter(shop):
     local = runner(*shop.steps("abc"))
     local.start(ORDER, fail=STUCK)
     local.client.wait("o-1")
-    local.world.start_directly("o-1", "duplicate", ORDER)
+    local.start_execution(ORDER, key="o-1", name="duplicate")
     local.advance(timedelta(days=1))
     local.client.resume("o-1")
     assert [letter.episode for letter in local.finish("o-1").dead_letters] == [0, 1]
@@ -215,7 +214,7 @@ def test_a_duplicate_start_on_a_newer_version_leaves_the_run_to_its_own(shop):
     local.start(ORDER)
     local.advance(1)
     local.deploy(saga(*newer.steps("ab")))
-    duplicate = local.world.start_directly("o-1", "duplicate", ORDER)
+    duplicate = local.start_execution(ORDER, key="o-1", name="duplicate")
     assert (local.finish("o-1").status, duplicate.error, newer.log) == ("completed", "Saga.Superseded", [])
 
 
@@ -224,8 +223,8 @@ def test_a_run_whose_version_is_gone_is_stuck_until_it_is_resumed_on_the_latest(
     local.start(ORDER)
     local.advance(1)
     local.deploy(saga(*shop.participant.steps.values()))
-    del local.world.releases["version-1"]
-    local.world.trace("o-1").executions[0].stop()
+    local.delete_version("version-1")
+    local.trace("o-1").executions[0].stop()
     assert [owed.step for owed in local.finish("o-1").dead_letters[0].owed] == ["a"]
     with pytest.raises(Refused, match="on the latest code"):
         local.client.resume("o-1")

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from stepsaga import InvalidInput, Participant, Saga, end, pivot, ref, when
 from stepsaga.client import SagaClient
-from stepsaga.local.dispatch import Dispatch
 from stepsaga.testing import LocalRunner
+from support.interceptors import hooks
 from support.tally import ORDER, Declined, Order, Receipt, runner
 
 
@@ -89,16 +89,16 @@ def test_input_that_does_not_fit_is_refused_before_any_effect(shop, given, field
     local = runner(shop.step("a"))
     with pytest.raises(InvalidInput, match=field):
         local.run(given)
-    execution = local.world.start_directly("o", "direct", given)
-    local.world.run()
-    assert (execution.error, shop.log, local.world.memory.partitions) == ("Saga.InvalidInput", [], {})
+    execution = local.start_execution(given, key="o", name="direct")
+    local.advance(3_600)
+    assert (execution.error, shop.log, local.dump()["items"]) == ("Saga.InvalidInput", [], {})
     assert field in execution.cause
 
 
 def test_a_direct_start_refuses_an_integer_that_may_have_been_rounded():
     local = LocalRunner(Saga("s", input=Exact, steps=[echo(Exact, [])]))
-    execution = local.world.start_directly("direct", "direct", {**EXACT.model_dump(mode="json"), "id": 2**60 + 1})
-    local.world.run()
+    execution = local.start_execution({**EXACT.model_dump(mode="json"), "id": 2**60 + 1}, key="direct", name="direct")
+    local.advance(3_600)
     assert "may round id" in execution.cause
 
 
@@ -116,7 +116,7 @@ class Picky(BaseModel):
 @pytest.mark.parametrize("forward_only", [False, True])
 def test_input_that_passes_only_the_schema_ends_compensated_with_no_effect(shop, forward_only):
     local = runner(shop.step("a"), input=Picky, forward_only=forward_only)
-    untyped = SagaClient(local.world)
+    untyped = SagaClient(local.client.backend)
     with pytest.raises(InvalidInput, match=r"data\.id must be string"):
         untyped.start({"id": 7})
     run = untyped.start({"id": "test"}, wait=True)
@@ -180,7 +180,7 @@ def test_inputs_and_results_of_several_megabytes_go_by_reference(shop):
     local = runner(first, first.using(name="again", value=ref(first)), output=ref("again"))
     run = local.run(order)
     assert (seen, run.output) == ([order, order], order)
-    assert max(len(json.dumps(item)) for item in local.world.memory.partitions["shop#run#o-1"].values()) < 1_000
+    assert max(len(json.dumps(item)) for item in local.stored_items("o-1").values()) < 1_000
 
 
 @pytest.mark.parametrize("direct", [False, True])
@@ -189,10 +189,10 @@ def test_an_input_of_any_size_reaches_a_recovery_whole(shop, size, direct):
     seen, order = [], Order(id="o-1", lines=[{"sku": "x" * size}])
     local = runner(pivot(shop.step("a")), echo(Order, seen))
     if direct:
-        local.world.start_directly("o-1", "direct", order.model_dump(mode="json"))
+        local.start_execution(order.model_dump(mode="json"), key="o-1", name="direct")
     else:
         local.start(order)
-    (first,) = local.world.trace("o-1").executions
+    (first,) = local.trace("o-1").executions
     first.on_state = lambda execution, state: state == "echo" and execution.stop()
     run = local.finish("o-1")
     assert (seen, run.input, len(run.executions)) == ([order], order, 2)
@@ -212,22 +212,24 @@ def test_many_results_do_not_overflow_the_execution(shop):
     assert set(seen) == {"é" * 3_900}
 
 
-def test_journal_payloads_keep_data_out_of_the_execution_the_letter_and_the_log(shop, monkeypatch):
-    history, answer = [], Dispatch.answer
+def test_journal_payloads_keep_data_out_of_the_execution_the_letter_and_the_log(shop):
+    history = []
 
-    def recording(dispatch):
-        history.append(dispatch.arguments)
+    def recording(invocation, proceed):
+        history.append(invocation.arguments)
         try:
-            history.append(reply := answer(dispatch))
+            history.append(reply := proceed(invocation))
         except Exception as error:
             history.append(error.cause)
             raise
         return reply
 
-    monkeypatch.setattr(Dispatch, "answer", recording)
     order = {"id": "o-1", "lines": [{"sku": "CLASSIFIED"}]}
     fail = {"b": Declined("CLASSIFIED"), "undo_a": OSError("CLASSIFIED")}
-    run = runner(echo(Order, []), *shop.steps("ab"), payloads="journal").run(order, fail=fail)
+    local = runner(echo(Order, []), *shop.steps("ab"), payloads="journal")
+    local.intercept(hooks(deliver=recording))
+    run = local.run(order, fail=fail)
+    assert history
     assert run.failure.cause == "CLASSIFIED"
     shown = [history, run.executions[0].input, run.executions[0].cause, run.dead_letters, run.logs, run.events]
     assert "CLASSIFIED" not in repr(shown)

@@ -1,8 +1,7 @@
 import pytest
 
 from stepsaga import Context, External, Refused, Retry, SagaError, Step, attempt, parallel, pivot, ref, wait, when
-from stepsaga.local import faults
-from stepsaga.testing import TaskError
+from stepsaga.testing import TaskError, faults
 from support.tally import ORDER, Declined, Order, Receipt, runner
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from stepsaga import Retry, SagaError, for_each, ref, when
 from stepsaga.client import DeadLetter
-from stepsaga.protocol.store import Write
 from support.tally import Order, Receipt, Shop, lines, runner
 
 STORED = Path(__file__).with_name("stored_format_1.json")
@@ -25,9 +24,7 @@ def stored():
 
 def restored(shop, stored):
     local = described(shop)
-    local.world.memory.blobs.update(stored["objects"])
-    for partition, items in stored["items"].items():
-        local.world.memory.write(partition, [Write(name, None, item) for name, item in items.items()])
+    local.load(stored)
     return local
 
 
@@ -68,7 +65,7 @@ def test_a_field_from_a_later_release_survives_a_rewrite(shop, stored):
     local = restored(shop, stored)
     local.client.resume("o-1")
     local.finish("o-1")
-    assert local.world.memory.partitions["shop#run#o-1"]["header"]["added_later"] == ["kept"]
+    assert local.stored_items("o-1")["header"]["added_later"] == ["kept"]
 
 
 def test_a_letter_too_long_for_a_message_still_lists_everything():
@@ -76,4 +73,4 @@ def test_a_letter_too_long_for_a_message_still_lists_everything():
     b = shop.step("b", undo_retry=Retry(attempts=1))
     local = runner(for_each(ref(Order).lines, shop.step("a")), b)
     (letter,) = local.run(lines(1_200), fail={"b": OSError(), "undo_b": OSError()}).dead_letters
-    assert (letter.owed, len(json.loads(local.world.memory.blobs[letter.owed_at]))) == ([], 1_201)
+    assert (letter.owed, len(json.loads(local.dump()["objects"][letter.owed_at]))) == ([], 1_201)

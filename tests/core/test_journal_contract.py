@@ -12,10 +12,11 @@ from stepsaga.journal.forward import Outcome
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.memory import MemoryStore
 from stepsaga.journal.opening import new_header
-from stepsaga.local import faults
 from stepsaga.protocol import signals
 from stepsaga.protocol.store import Conflict, Entry, Unavailable, Window, Write, entries
 from stepsaga.protocol.wire import Ending, StepRules
+from stepsaga.testing import faults
+from support.interceptors import on_store
 from support.tally import Declined, Order, Receipt, lines, runner
 
 WHY = Failure(error="Why")
@@ -233,7 +234,7 @@ def test_a_whole_saga_runs_on_the_store(shop, store):
     a, b, c, d = shop.steps("abcd")
     steps = parallel(a, for_each(ref(Order).lines, b)), attempt(c, on={Declined: shop.callback("ask")}), pivot(d)
     local = runner(*steps)
-    local.world.store = store
+    local.intercept(on_store(store))
     fail = {"a": [faults.CrashAfterEffect()], "c": Declined(), "d": Declined(), "undo_a": OSError()}
     assert local.run(lines(3), fail=fail, replies={"ask": Receipt(of="x" * 20_000)}).status == "stuck"
     assert [run.key for run in local.client.list("stuck")] == ["o-1"]

@@ -6,8 +6,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from stepsaga import External, Saga, Step, attempt, for_each, ref, when
-from stepsaga.local import dispatch
-from stepsaga.testing import LocalRunner
+from stepsaga.testing import Interceptor, LocalRunner, TaskError
 from support.tally import ORDER, Declined, Line, Order, lines, runner
 
 SECRET = "4111 1111"
@@ -30,20 +29,24 @@ def is_rare(line: Line) -> bool:
     raise LookupError(SECRET)
 
 
-@pytest.fixture
-def raised(monkeypatch):
-    """The message of each exception that left one of our handlers."""
-    messages, handle = [], dispatch.handle
+class Raised(Interceptor):
+    """Keeps the message of each exception that left one of our handlers."""
 
-    def watched(*arguments):
+    def __init__(self):
+        self.messages = []
+
+    def deliver(self, invocation, proceed):
         try:
-            return handle(*arguments)
-        except Exception as error:
-            messages.append(str(error))
+            return proceed(invocation)
+        except TaskError as error:
+            if not invocation.is_external:
+                self.messages.append(json.loads(error.cause)["errorMessage"])
             raise
 
-    monkeypatch.setattr(dispatch, "handle", watched)
-    return messages
+
+def watched(local):
+    local.intercept(raised := Raised())
+    return local, raised.messages
 
 
 BOOK = Step("book", action=External("book"), read_only=True, rejected_when={"status": "no"})
@@ -63,26 +66,28 @@ CASES = {
 
 @pytest.mark.parametrize("payloads", ["inline", "journal"])
 @pytest.mark.parametrize("case", CASES)
-def test_a_cause_is_in_the_journal_and_in_no_log(shop, raised, case, payloads):
+def test_a_cause_is_in_the_journal_and_in_no_log(shop, case, payloads):
     word, fail = CASES[case](shop)
     stubs = {"book": lambda _: {"status": "no", "card": SECRET}} if word is BOOK else {}
-    run = runner(shop.step("a"), word, stubs=stubs, payloads=payloads).run(lines(2), fail=fail)
+    local, raised = watched(runner(shop.step("a"), word, stubs=stubs, payloads=payloads))
+    run = local.run(lines(2), fail=fail)
     assert (run.status, SECRET in run.failure.cause) == ("compensated", True)
     assert any(run.failure.error in message for message in raised)
     assert SECRET not in repr([raised, run.logs])
     assert (SECRET in json.loads(run.executions[0].cause).get("cause", "")) == (payloads == "inline")
 
 
-def test_so_is_that_of_a_compensation(shop, raised):
-    run = runner(*shop.steps("ab")).run(ORDER, fail={"b": Declined(), "undo_a": OSError(SECRET)})
+def test_so_is_that_of_a_compensation(shop):
+    local, raised = watched(runner(*shop.steps("ab")))
+    run = local.run(ORDER, fail={"b": Declined(), "undo_a": OSError(SECRET)})
     assert (run.stuck_on.cause, run.dead_letters[0].stuck_on.cause) == (SECRET, SECRET)
     assert "OSError" in raised
     assert SECRET not in repr([raised, run.logs])
 
 
-def test_refused_input_is_named_by_its_field(shop, raised):
-    local = LocalRunner(Saga("pay", input=Card, key="id", steps=[shop.step("a")]))
-    execution = local.world.start_directly("c", "console", {"id": "c"})
+def test_refused_input_is_named_by_its_field(shop):
+    local, raised = watched(LocalRunner(Saga("pay", input=Card, key="id", steps=[shop.step("a")])))
+    execution = local.start_execution({"id": "c"}, key="c")
     local.advance(1)
     assert (execution.error, raised) == (
         "Saga.InvalidInput",

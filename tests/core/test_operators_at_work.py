@@ -40,7 +40,7 @@ def test_a_stuck_run_starts_nothing_for_a_late_invocation_or_a_duplicate_start(
     lost = [faults.Late(by=10**7)] * 14 + [faults.Late(by=delay + 1)]
     local.start(lines(1), fail={unreachable: lost, **({"z": Declined()} if unreachable == "undo_a" else {})})
     assert local.client.wait("o-1").status == "stuck"
-    local.world.start_directly("o-1", "duplicate", lines(1))
+    local.start_execution(lines(1), key="o-1", name="duplicate")
     assert (local.finish("o-1").status, shop.log) == ("stuck", ["a"])
     local.client.resume("o-1")
     assert (local.finish("o-1").status != "stuck", len(shop.log)) == (True, 2)

@@ -1,8 +1,10 @@
 """Kinds of fault that users of other saga tools and samples have reported."""
 
 from stepsaga import Retry, parallel, pivot, wait
-from stepsaga.local import faults
 from stepsaga.protocol.store import Unavailable
+from stepsaga.testing import faults
+from stepsaga.testing.interceptors import WriteItems
+from support.interceptors import hooks
 from support.tally import ORDER, Declined, Receipt, Shop, runner, saga
 
 STUCK = {"b": Declined(), "undo_a": OSError()}
@@ -54,15 +56,15 @@ def test_an_invocation_that_arrives_after_the_rollback_does_nothing(shop):
 
 def test_a_journal_outage_delays_the_rollback_and_does_not_lose_it(shop):
     local = runner(shop.step("a"), wait(10), shop.step("b"))
-    write, clock = local.world.memory.write, local.world.clock
+    clock = local.clock
     down = range(int(clock.now) + 5, int(clock.now) + 86_400)
 
-    def flaky(*arguments):
-        if int(clock.now) in down:
+    def flaky(request, proceed):
+        if isinstance(request, WriteItems) and int(clock.now) in down:
             raise Unavailable("DynamoDB is down")
-        write(*arguments)
+        return proceed(request)
 
-    local.world.memory.write = flaky
+    local.intercept(hooks(store=flaky))
     run = local.run(ORDER, fail={"b": Declined()})
     assert (run.status, shop.log) == ("compensated", ["a", "-a"])
 
@@ -92,5 +94,5 @@ def test_timeouts_use_up_the_attempts_however_many_executions_there_are(shop):
     local = runner(pivot(shop.step("a", retry=Retry(attempts=3))))
     local.start(ORDER, fail={"a": faults.Timeout()})
     local.advance(45)
-    local.world.trace("o-1").executions[0].stop()
+    local.trace("o-1").executions[0].stop()
     assert (local.finish("o-1").status, shop.log) == ("stuck", ["a", "a", "a"])

@@ -7,8 +7,7 @@ import pytest
 
 from stepsaga import Context, Failure, Participant, Retry, Saga, SagaError, pivot, ref, when
 from stepsaga.compiler import compile_saga
-from stepsaga.local import faults
-from stepsaga.testing import LocalRunner
+from stepsaga.testing import LocalRunner, faults
 from support.tally import ORDER, Declined, Order, Receipt, Shop, runner, saga
 
 

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from stepsaga import Context, Rejected, pivot, ref, wait
 from stepsaga.journal.dynamodb import DynamoStore
-from stepsaga.local import faults
+from stepsaga.testing import faults
+from support.interceptors import on_store
 from support.tally import ORDER, Declined, Order, runner
 
 
@@ -70,7 +71,7 @@ def stock(request, shop, aws):
 
     local = runner(take, shop.step("b"))
     if request.param == "dynamodb":
-        local.world.store = DynamoStore(aws, "progress", "progress")
+        local.intercept(on_store(DynamoStore(aws, "progress", "progress")))
     typed = {name: {"S": value} for name, value in key.items()}
     return local, lambda: int(aws("dynamodb").get_item(TableName="progress", Key=typed)["Item"]["n"]["N"])
 
@@ -164,7 +165,7 @@ def test_lifecycle_events_follow_the_header(shop):
 
 def test_logs_carry_the_place_and_metrics_count_an_ending_once(shop):
     local = runner(*shop.steps("ab"))
-    local.world.start_directly("o-1", "duplicate", ORDER)
+    local.start_execution(ORDER, key="o-1", name="duplicate")
     run = local.run(ORDER, fail={"b": [OSError("private")]})
     line = next(line for line in run.logs if "OSError" in line.get("result", ""))
     assert {key: line[key] for key in ("saga", "run", "step", "attempt")} == {

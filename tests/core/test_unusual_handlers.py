@@ -92,6 +92,6 @@ def test_a_wait_of_years_outlasts_the_executions_that_time_out_after_one(shop):
     local.start({"id": "o-1", "span": timedelta(days=2_000)})
     for _ in range(5):
         local.advance(timedelta(days=365))
-        local.world.trace("o-1").executions[-1].time_out()
+        local.trace("o-1").executions[-1].time_out()
     run = local.finish("o-1")
     assert (run.status, (run.ended_at - run.started_at).days) == ("completed", 2_000)

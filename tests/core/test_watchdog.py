@@ -1,17 +1,19 @@
 from collections import Counter
+from copy import copy
 from datetime import timedelta
 
 import pytest
 
 from stepsaga import Retry, pivot, wait
-from stepsaga.local import faults
-from stepsaga.protocol.store import Unavailable, Write
+from stepsaga.protocol.store import Unavailable
 from stepsaga.runtime import watchdog
+from stepsaga.testing import Interceptor, faults
+from support.interceptors import Starts, hooks
 from support.tally import ORDER, Declined, runner
 
 
 def without_status_events(local):
-    local.world.on_end = lambda run, execution: None
+    local.intercept(hooks(end_execution=lambda end, proceed: None))
     return local
 
 
@@ -28,7 +30,7 @@ def test_a_stop_goes_back_before_the_pivot_and_forward_from_it_on(shop, events, 
 
 def test_a_stopped_run_that_began_without_a_client_is_found_by_its_input(shop):
     local = runner(shop.step("a"), wait(600))
-    execution = local.world.start_directly("o-1", "console", ORDER)
+    execution = local.start_execution(ORDER, key="o-1")
     local.advance(1)
     execution.stop()
     local.advance(5)
@@ -38,7 +40,7 @@ def test_a_stopped_run_that_began_without_a_client_is_found_by_its_input(shop):
 def test_stopping_a_duplicate_does_not_cancel_the_run(shop):
     local = runner(shop.step("a"), wait(600))
     local.start(ORDER)
-    duplicate = local.world.start_directly("o-1", "duplicate", ORDER)
+    duplicate = local.start_execution(ORDER, key="o-1", name="duplicate")
     local.advance(60)
     duplicate.stop()
     assert local.finish("o-1").status == "completed"
@@ -62,8 +64,7 @@ def test_a_deadline_means_nothing_after_the_pivot(shop):
 
 def test_a_healthy_long_run_is_left_alone_and_seldom_asked_about(shop):
     local, asked = runner(shop.step("a"), wait(timedelta(days=3)), shop.step("b")), []
-    status = local.world.execution_status
-    local.world.execution_status = lambda name: asked.append(name) or status(name)
+    local.intercept(hooks(describe_execution=lambda name, proceed: asked.append(name) or proceed(name)))
     run = local.run(ORDER)
     assert (run.status, len(run.executions)) == ("completed", 1)
     assert 72 <= len(asked) < 100
@@ -71,7 +72,7 @@ def test_a_healthy_long_run_is_left_alone_and_seldom_asked_about(shop):
 
 def test_a_poison_run_is_given_up_as_stuck(shop):
     local = runner(pivot(shop.step("a")), shop.step("b"))
-    local.world.on_state = lambda run, execution, state: state == "b" and execution.stop()
+    local.intercept(hooks(on_state=lambda entry: entry.state == "b" and entry.execution.stop()))
     run = local.run(ORDER)
     assert (run.stuck_on.error, len(run.executions)) == ("Saga.NoProgress", 4)
     assert [owed.step for owed in run.dead_letters[0].owed] == ["b"]
@@ -85,38 +86,45 @@ def test_what_outlives_an_express_execution_is_finished_by_a_standard_one(shop):
 
 def test_a_letter_is_sent_again_until_it_is_noted(shop):
     local = runner(*shop.steps("ab"))
-    send, until = local.world.send_letter, local.world.clock.now + 86_400
+    until = local.clock.now + 86_400
 
-    def flaky(queue, body):
-        if local.world.clock.now < until:
+    def flaky(send, proceed):
+        if local.clock.now < until:
             raise Unavailable("SQS is down")
-        send(queue, body)
+        proceed(send)
 
-    local.world.send_letter = flaky
+    local.intercept(hooks(send_dead_letter=flaky))
     run = local.run(ORDER, fail={"b": Declined(), "undo_a": OSError()})
     assert (run.status, len(run.dead_letters)) == ("stuck", 1)
 
 
-class Counting:
-    def __init__(self, store):
-        self.store, self.counts = store, Counter()
+class Counting(Interceptor):
+    def __init__(self):
+        self.counts = Counter()
 
-    def __getattr__(self, name):
-        def counted(*arguments, **options):
-            result = getattr(self.store, name)(*arguments, **options)
-            self.counts[name] += 1
-            self.counts["items"] += len(result or ())
-            return result
-
-        return counted
+    def store(self, request, proceed):
+        result = proceed(request)
+        self.counts[type(request).__name__] += 1
+        self.counts["items"] += len(result or ())
+        return result
 
 
-def _overdue(local, count):
-    """Runs whose executions never started."""
-    local.world.start = lambda *_: None
-    for n in range(count):
-        local.client.start({"id": f"lost-{n}"})
-    local.world.clock.now += 121
+def _lose_starts(local, keys, seconds_apart=0):
+    """Begin runs whose executions never start. The clock jumps, so that no scan finds them on the way."""
+    local.intercept(starts := Starts())
+    for key in keys:
+        local.client.start({"id": key})
+        local.clock.now += seconds_apart
+    local.clock.now += 121
+    starts.runs.clear()
+    return starts
+
+
+def _scan(local, seconds=60):
+    """One scan, with the clock standing still except for the watchdog's own pauses."""
+    backend = copy(local.client.backend)
+    backend.sleep = lambda pause: setattr(local.clock, "now", local.clock.now + pause)
+    return watchdog.sweep(backend, until=backend.now() + seconds * 1000)
 
 
 def test_the_work_grows_with_overdue_runs_and_not_with_the_table(shop):
@@ -124,48 +132,43 @@ def test_the_work_grows_with_overdue_runs_and_not_with_the_table(shop):
     for table in (1_000, 10_000):
         local = runner(step)
         local.run(ORDER)
-        closed = local.world.memory.partitions["shop#run#o-1"]["header"]
-        for n in range(table):
-            # Half are closed, and half are open and not yet due.
-            place = {"listed": f"shop#open#{n % 8}", "due": 2**50} if n % 2 else {}
-            local.world.memory.write(f"shop#run#{n}", [Write("header", None, {**closed, "run": str(n), **place})])
-        _overdue(local, 20)
-        local.world.store, local.world.sleep = Counting(local.world.store), lambda seconds: None
-        assert watchdog.sweep(local.world, until=local.world.now() + 60_000) == 20
-        work.append(local.world.store.counts)
+        closed = local.stored_items("o-1")["header"]
+        # Half are closed, and half are open and not yet due.
+        places = [{"listed": f"shop#open#{n % 8}", "due": 2**50} if n % 2 else {} for n in range(table)]
+        items = {f"shop#run#{n}": {"header": {**closed, "run": str(n), **place}} for n, place in enumerate(places)}
+        local.load({"items": items, "objects": {}})
+        _lose_starts(local, [f"lost-{n}" for n in range(20)])
+        local.intercept(counting := Counting())
+        assert _scan(local) == 20
+        work.append(counting.counts)
     assert work[0] == work[1]
 
 
 def test_a_backlog_is_paged_through_within_the_throttle(shop):
     local, asked = runner(shop.step("a")), []
-    _overdue(local, 1_000)
-    del local.world.start
-    status = local.world.execution_status
-    local.world.execution_status = lambda name: asked.append(int(local.world.clock.now)) or status(name)
-    local.world.run()
+    _lose_starts(local, [f"lost-{n}" for n in range(1_000)]).allowed = True
+    local.intercept(hooks(describe_execution=lambda name, proceed: asked.append(int(local.clock.now)) or proceed(name)))
+    local.finish("lost-0")
     assert len(shop.log) == 1_000
     assert max(Counter(asked).values()) <= 6
 
 
-def test_a_sweep_that_runs_out_of_time_has_seen_to_the_longest_overdue(shop):
-    local, started = runner(shop.step("a")), []
-    local.world.start = lambda *_: None
-    for n in range(400):
-        local.client.start({"id": str(n)})
-        local.world.clock.now += 1
-    local.world.clock.now += 120
-    local.world.start = lambda target, name, input: started.append(int(input["run"]))
-    local.world.sleep = lambda seconds: setattr(local.world.clock, "now", local.world.clock.now + seconds)
-    watchdog.sweep(local.world, until=local.world.now() + 10_000)
+def test_a_scan_that_runs_out_of_time_has_seen_to_the_longest_overdue(shop):
+    local = runner(shop.step("a"))
+    starts = _lose_starts(local, map(str, range(400)), seconds_apart=1)
+    _scan(local, seconds=10)
+    started = list(map(int, starts.runs))
     assert (len(started), min(started), max(started) < 100) == (50, 0, True)
 
 
 def test_one_broken_run_does_not_keep_the_others_waiting(shop):
-    local = runner(shop.step("a"))
-    _overdue(local, 5)
-    local.world.memory.partitions["shop#run#lost-2"]["header"]["format"] = 99
-    started, local.world.sleep = [], lambda seconds: None
-    local.world.start = lambda target, name, input: started.append(input["run"])
+    step = shop.step("a")
+    _lose_starts(earlier := runner(step), [f"lost-{n}" for n in range(5)])
+    stored = earlier.dump()
+    stored["items"]["shop#run#lost-2"]["header"]["format"] = 99
+    local = runner(step)
+    local.load(stored)
+    starts = _lose_starts(local, [])
     with pytest.raises(Exception, match="1 of 5 overdue runs"):
-        watchdog.sweep(local.world, until=local.world.now() + 60_000)
-    assert len(started) == 4
+        _scan(local)
+    assert len(starts.runs) == 4

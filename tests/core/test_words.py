@@ -22,7 +22,7 @@ from stepsaga import (
     wait,
     when,
 )
-from stepsaga.local import faults
+from stepsaga.testing import faults
 from support.tally import ORDER, Declined, Line, Order, Receipt, lines, runner, saga
 
 LINES = ref(Order).lines
@@ -198,7 +198,7 @@ def test_a_replay_does_not_wait_twice(shop):
     local = runner(pivot(shop.step("a")), wait(timedelta(days=2)), shop.step("b"))
     key = local.start(ORDER)
     local.advance(timedelta(days=1))
-    local.world.trace(key).executions[0].stop()
+    local.trace(key).executions[0].stop()
     run = local.finish(key)
     assert abs(run.ended_at - run.started_at - timedelta(days=2)) < timedelta(seconds=5)
 

@@ -4,9 +4,10 @@ import pytest
 
 from stepsaga import SagaError
 from stepsaga.cost import Prices, Usage
-from stepsaga.cost.store import MeteredStore, item_size, size_of
+from stepsaga.cost.store import StoreMeter, item_size, size_of
 from stepsaga.cost.usage import chunks
 from stepsaga.journal.memory import MemoryStore
+from stepsaga.local.store import RequestStore
 from stepsaga.protocol.store import Conflict, Window, Write
 
 
@@ -17,7 +18,11 @@ def usage():
 
 @pytest.fixture
 def store(usage):
-    return MeteredStore(MemoryStore(apply=lambda effects: None), usage, Prices.load().assumptions, lambda ms: None)
+    memory, meter = (
+        MemoryStore(apply=lambda effects: None),
+        StoreMeter(usage, Prices.load().assumptions, lambda ms: None),
+    )
+    return RequestStore(lambda request: meter.store(request, lambda same: same.send_to(memory)))
 
 
 def sized(size, version="1"):

@@ -8,8 +8,7 @@ from checkout.local import observe
 from checkout.orders import order_book
 from checkout.shipping import Route, routes
 from stepsaga import Context, InvalidInput
-from stepsaga.local import faults
-from stepsaga.testing import check
+from stepsaga.testing import check, faults
 from support.examples import CHECKOUT, published
 
 pytestmark = pytest.mark.xdist_group("examples")

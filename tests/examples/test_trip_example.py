@@ -3,8 +3,7 @@ import pytest
 from backends.local import seed
 from backends.stock import Article
 from stepsaga import Rejected, Saga, pivot, ref
-from stepsaga.local import faults
-from stepsaga.testing import LocalRunner
+from stepsaga.testing import LocalRunner, faults
 from support.examples import TRIP, published
 from trip import approval_desk
 from trip.hotel_function import rooms

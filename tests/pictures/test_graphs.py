@@ -6,10 +6,9 @@ import pytest
 
 from stepsaga import end, ref, when
 from stepsaga.compiler import compile_saga
-from stepsaga.local import faults
 from stepsaga.pictures import as_mermaid, as_svg, as_text, plain
 from stepsaga.pictures.graph_layout import Layout
-from stepsaga.testing import LocalRunner
+from stepsaga.testing import LocalRunner, faults
 from support import picture_sagas as sagas
 from support.picture_sagas import HOSTILE, Declined, Order, saga, step
 

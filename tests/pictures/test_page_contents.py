@@ -4,11 +4,11 @@ import json
 import re
 
 from stepsaga import Participant
-from stepsaga.check.report import Injection, Result, Violation
+from stepsaga.check import Injection, Result, Violation
 from stepsaga.compiler import compile_saga
 from stepsaga.pictures import check_page, run_page
 from stepsaga.pictures.fault_grid import grids_of
-from stepsaga.testing import LocalRunner
+from stepsaga.testing import LocalRunner, faults
 from support import picture_sagas as sagas
 from support.picture_sagas import Receipt, saga
 
@@ -47,13 +47,15 @@ def test_a_result_that_is_not_json_is_still_shown():
 
 
 def test_a_fault_that_fails_alone_is_not_blamed_on_those_paired_with_it():
-    bad, left, right = (Injection("Crash", name, "action", name) for name in ("charge", "reserve", "ship"))
+    bad, left, right = (
+        Injection(faults.Timeout(), name, role="action", step=name) for name in ("charge", "reserve", "ship")
+    )
     broken = Violation("rule", "message", "meaning", "", (), (), "")
     tried = [((bad, left), broken), ((bad,), broken), ((left,), None), ((right,), None), ((left, right), broken)]
-    results = [Result("", faults, "completed", None, violation, ()) for faults, violation in tried]
+    results = [Result("", struck, "completed", None, violation, ()) for struck, violation in tried]
     rows = grids_of(results, compile_saga(sagas.line()).deployment.outline)["At calls"].rows
     assert rows["capture", "action"] == {}
-    cells = {step: rows[step, "action"]["Crash"] for step in ("charge", "reserve", "ship")}
+    cells = {step: rows[step, "action"]["Timeout"] for step in ("charge", "reserve", "ship")}
     assert {step: (cell.scenarios, cell.violations) for step, cell in cells.items()} == {
         "charge": ([1, 0], 2),
         "reserve": ([4, 2], 1),

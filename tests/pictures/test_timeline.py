@@ -5,9 +5,8 @@ from datetime import timedelta
 import pytest
 
 from stepsaga import External, Participant, Step, attempt, wait
-from stepsaga.local import faults
 from stepsaga.pictures import plain, timeline
-from stepsaga.testing import LocalRunner
+from stepsaga.testing import LocalRunner, faults
 from support import picture_sagas as sagas
 from support.picture_sagas import HOSTILE, Declined, Receipt, saga, step
 

@@ -21,8 +21,8 @@ from pydantic import BaseModel
 
 from stepsaga import External, Saga, SagaError, Step, for_each, load, parallel, ref
 from stepsaga.cdk import Bundle, SagaMachine
-from stepsaga.local.stack import MissingGrant
 from stepsaga.testing import LocalRunner
+from stepsaga.testing.stack import MissingGrant
 from support import depot, depot_early
 from support.depot import Parcel
 from support.depot_app import new_stack, python_function, table_in

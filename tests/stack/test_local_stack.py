@@ -9,10 +9,8 @@ import pytest
 from moto import mock_aws
 
 from stepsaga import SagaError
-from stepsaga.check import check
-from stepsaga.local import faults
-from stepsaga.local.stack import MissingGrant
-from stepsaga.testing import LocalRunner
+from stepsaga.testing import LocalRunner, check, faults
+from stepsaga.testing.stack import MissingGrant
 from support import depot
 from support.depot_app import depot_app
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import boto3
 import pytest
 
-from stepsaga.local import faults
-from stepsaga.local.stack import MissingGrant
+from stepsaga.cfn.iam import Statement
 from stepsaga.local.stack.blueprint import blueprint_of
-from stepsaga.local.stack.policy import Statement
-from stepsaga.testing import LocalRunner
+from stepsaga.testing import LocalRunner, TaskError
+from stepsaga.testing.stack import MissingGrant
 from support.depot_app import depot_app
+from support.interceptors import hooks
 
 LARGE = "x" * 20_000
 
@@ -19,7 +19,7 @@ LARGE = "x" * 20_000
 def asked(runner, key):
     runner.start({"id": key, "note": LARGE})
     runner.advance(10)
-    return next(attempt.reply_token for attempt in runner.world.trace(key).attempts if attempt.step == "inspect")
+    return next(attempt.reply_token for attempt in runner.trace(key).attempts if attempt.step == "inspect")
 
 
 def stuck(runner, key):
@@ -55,20 +55,23 @@ def operating(runner, client):
     assert runner.finish("stuck").status == "compensated"
 
 
+def throttle_dead_letters(invocation, proceed):
+    if (invocation.run, invocation.state) == ("unsent", "Send dead letter"):
+        raise TaskError("Lambda.TooManyRequestsException")
+    return proceed(invocation)
+
+
 def running(runner):
     """The machine, the participants, the control function, the relay and the watchdog."""
     assert runner.run({"id": "done", "note": LARGE}).status == "completed"
     assert stuck(runner, "stuck").dead_letters
     asked(runner, "ignored")
     runner.advance(600)
-    runner.world.trace("ignored").executions[0].stop()
+    runner.trace("ignored").executions[0].stop()
     assert runner.finish("ignored").status == "compensated"
     # With the function that sends letters out of order, the watchdog sends them.
     runner.start({"id": "unsent"}, fail={"inspect": OSError(), "unshelve": OSError()})
-    fault = runner.world.fault
-    runner.world.fault = lambda call, early: (
-        faults.Throttle() if call.state == "Send dead letter" else fault(call, early)
-    )
+    runner.intercept(hooks(deliver=throttle_dead_letters))
     assert runner.finish("unsent").dead_letters
 
 

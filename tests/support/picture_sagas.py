@@ -21,8 +21,8 @@ from stepsaga import (
     wait,
     when,
 )
-from stepsaga.check import check
 from stepsaga.compiler import compile_saga
+from stepsaga.testing import check
 
 HOSTILE = (
     "</script><script>window.ran=1</script><img src=x onerror=window.ran=1> \"'`&amp; ]]> \x1b[2J\x00\u202e\n{{7*7}}"

@@ -4,9 +4,8 @@ A shape is plain data, so that one which fails can be pasted into a test.
 """
 
 from collections import Counter
-from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
-from unittest.mock import patch
 
 from hypothesis import strategies as st
 from pydantic import BaseModel
@@ -28,8 +27,8 @@ from stepsaga import (
     wait,
     when,
 )
-from stepsaga.check import check
-from stepsaga.local.world import World
+from stepsaga.testing import Interceptor, LocalRunner, check
+from stepsaga.testing.interceptors import WriteItems
 
 STEPS = (
     "plain", "probed", "once", "writes", "read only", "no undo", "one try", "callback",
@@ -71,6 +70,24 @@ class Job:
         return {"Type": "Task", "QueryLanguage": "JSONata", "Resource": resource, "Arguments": "{% $states.input %}"}
 
 
+class LedgerWrites(Interceptor):
+    """Applies `ctx.write` to a ledger in place of DynamoDB, so that a write which is committed twice shows."""
+
+    def __init__(self, ledger):
+        self.ledger = ledger
+
+    def store(self, request, proceed):
+        if not isinstance(request, WriteItems) or not request.effects:
+            return proceed(request)
+        proceed(replace(request, effects=()))
+        for effect in request.effects:
+            if "Put" in effect:
+                self.ledger[effect["Put"]["key"]] += 1
+            else:
+                self.ledger.pop(effect["Delete"]["key"], None)
+        return None
+
+
 class Built:
     """A shape is a list of step kinds and tuples:
 
@@ -89,23 +106,13 @@ class Built:
         self.saga = Saga("random", input=Input, key="id", steps=steps, lock=lock, **options)
 
     def check(self, **options):
-        with self._taking_writes():
-            world = {"setup": self.ledger.clear, "observe": lambda: dict(+self.ledger), "stubs": self.stubs}
-            return check(self.saga, INPUT, **world, **self._options, **options)
+        world = {"setup": self.ledger.clear, "observe": lambda: dict(+self.ledger), "stubs": self.stubs}
+        return check(self.saga, INPUT, **world, interceptors=[LedgerWrites(self.ledger)], **self._options, **options)
 
-    @contextmanager
-    def _taking_writes(self):
-        """`ctx.write` adds to the ledger, so that a write which is committed twice shows."""
-
-        def apply(_, effects):
-            for effect in effects:
-                if "Put" in effect:
-                    self.ledger[effect["Put"]["key"]] += 1
-                else:
-                    self.ledger.pop(effect["Delete"]["key"], None)
-
-        with patch.object(World, "apply_writes", apply):
-            yield
+    def runner(self, *interceptors, **options):
+        """A runner whose `ctx.write`s go to the ledger. The interceptors see each write with its effects."""
+        inner = [*interceptors, LedgerWrites(self.ledger)]
+        return LocalRunner(self.saga, stubs=self.stubs, interceptors=inner, **self._options, **options)
 
     def _sequence(self, shape):
         words = []

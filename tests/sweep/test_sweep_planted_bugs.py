@@ -6,7 +6,7 @@ import multiprocessing
 import pytest
 
 from stepsaga import InvalidInput, SagaError
-from stepsaga.check import check
+from stepsaga.testing import check
 from support.shop import shop
 
 ORDER = {"id": "o-1", "total": 130}

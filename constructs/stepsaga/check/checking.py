@@ -1,40 +1,53 @@
-"""Check: the function that users call, and the same sweep as scenarios that run one by one."""
+"""Check: the function that users call, and the same sweep as separate scenarios for the pytest plugin."""
 
 import gc
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from stepsaga.check.bench import Bench
-from stepsaga.check.kinds import Faults, id_of, parse
+from stepsaga.check import timeline
+from stepsaga.check.findings import MEANINGS
+from stepsaga.check.options import RunOptions
 from stepsaga.check.paste import line_to_paste
 from stepsaga.check.report import Report, Result, Violation
+from stepsaga.check.saga_under_test import NOT_REPEATABLE, SagaUnderTest
+from stepsaga.check.scenarios import ScenarioRunner
 from stepsaga.check.search import Search
-from stepsaga.check.subject import Subject
+from stepsaga.check.trial import SagaTrial
+from stepsaga.errors import SagaError
+from stepsaga.local.faults.base import Faults, id_of
+from stepsaga.local.faults.names import parse_scenario
+from stepsaga.local.interceptors import Interceptor
 from stepsaga.local.stubs import Stub
 
 
 @dataclass
 class Scenario:
+    """One scenario of a sweep, which a test that is marked `check_saga` takes as its argument.
+
+    Attributes:
+        id: The scenario's faults and their places, which `check(only=...)` and `LocalRunner.run(fail=...)` take.
+    """
+
     id: str
     _run: Callable[[], Result]
 
     @cached_property
     def result(self) -> Result:
-        """Runs it, unless finding the other scenarios already has."""
+        """How the scenario ended. It is run now, unless finding the other scenarios has already run it."""
         return self._run()
 
 
 class Sweep:
-    """Takes the arguments of `check`, after the caller's variables, which name them in the line to paste."""
+    """Takes the caller's variables, whose names the line to paste uses, and then the arguments of `check`."""
 
     def __init__(
         self,
-        names: Mapping[str, Any],
+        variables: Mapping[str, Any],
         saga: Any,
         input: Any,
         *,
@@ -46,14 +59,46 @@ class Sweep:
         workers: int = 1,
         **options: Any,
     ) -> None:
-        subject = Subject(saga, input, wants_digests=prune and depth != 1, **options)
-        self.bench = Bench(subject, partial(line_to_paste, subject, names), workers)
-        self.search = Search(self.bench, depth, budget, seed or 0, prune)
-        self._only: list[Faults] = [] if only is None else [parse(only)]
+        self.options = RunOptions(saga, input, **options)
+        self._variables = variables
+        self._system = SagaUnderTest(self.options, wants_digests=prune and depth != 1)
+        self.runner = ScenarioRunner(self._system, workers)
+        self.search = Search(self.runner, depth, budget, seed or 0, prune)
+        self._only: list[Faults] = [] if only is None else [parse_scenario(only)]
 
     def __iter__(self) -> Iterator[Scenario]:
         for faults in self._only or self.search:
-            yield Scenario(id_of(faults), partial(self.bench.result, faults, self.search.explores(faults)))
+            yield Scenario(id_of(faults), partial(self._result, faults, self.search.explores(faults)))
+
+    def _result(self, faults: Faults, explore: bool) -> Result:
+        trial, name = self.runner.trial(faults, explore), id_of(faults)
+        if trial.unfired and not trial.finding:
+            raise SagaError(
+                f"the run never came to {id_of(trial.unfired)} in the scenario {name!r}; "
+                f"if the saga and its input are as they were when that was found, {NOT_REPEATABLE}"
+            )
+        violation = self.violation(trial) if trial.finding else None
+        return Result(name, trial.faults, trial.status, trial.healed, violation, trial.attempts)
+
+    def violation(self, trial: SagaTrial) -> Violation:
+        assert trial.finding is not None
+        rule, _, message = trial.finding
+        name, lines = id_of(trial.faults), timeline.lines(trial.attempts, trial.moments)
+        reproduce = line_to_paste(self.options, self._variables, name)
+        return Violation(rule, message, MEANINGS[rule], name, trial.faults, lines, reproduce)
+
+    def notes(self) -> Iterator[str]:
+        """Yield sentences about what the sweep did not cover."""
+        baseline = self._system.baseline
+        if not self._only and baseline.status != "completed" and not self.runner.trial(()).finding:
+            ending = f"This input ends {baseline.status} without any fault, on {baseline.error}"
+            yield f"{ending}, so later steps are not reached."
+        yield from self.search.notes
+        is_unchanged = baseline.before is not None and baseline.before == baseline.after
+        if self.options.observe is None and self.options.invariant is None:
+            yield "Without observe= or invariant=, what the functions leave behind was not looked at."
+        elif not self._only and baseline.status == "completed" and is_unchanged:
+            yield "A completed run changed nothing that observe= returns; check that it reads the effects."
 
 
 @contextmanager
@@ -86,36 +131,68 @@ def check(
     progress: Callable[[int, int], object] | None = None,
     only: str | None = None,
     workers: int = 1,
+    interceptors: Sequence[Interceptor] = (),
 ) -> Report:
-    """Run a Saga or a SagaMachine under every fault, `depth` at a time, and report the promises that break.
+    """Run a saga under every fault that it can meet, and report the promises that break.
 
-    `setup` resets the world before each scenario, `observe` reads it, and `invariant` may take the run.
-    `budget` is the most scenarios to run, and `only` the id of the one to run. `fail_fast` stops at a violation.
-    `progress` is given how many scenarios are done, and how many are known so far.
-    `workers` runs scenarios in that many processes at once, for a world that is all in this process's memory.
+    Args:
+        saga: A Saga or a SagaMachine.
+        input: The input of every run.
+        setup: Resets whatever the saga's functions change. It is called before each scenario.
+        observe: Returns the state that matters, without histories, random ids or times.
+        invariant: Any other rule, tried after each run. It may take the run, and may return a bool or assert.
+        stubs: As for `LocalRunner`.
+        replies: As for `LocalRunner.run`. A callback step with no entry gets the least reply that fits.
+        depth: How many faults at a time. 1 and 2 are exhaustive, and 3 or more adds 2,000 random scenarios.
+        express: As for `LocalRunner`.
+        payloads: As for `LocalRunner`.
+        budget: The most scenarios to run, besides a few for each step that find the places.
+        seed: Picks the random scenarios, and those that fit the budget.
+        prune: Whether to leave out scenarios that are much like others.
+        fail_fast: Whether to stop at the first violation.
+        progress: Called after each scenario with how many are done, and how many are known so far.
+        only: The id of the one scenario to run.
+        workers: How many forked processes run scenarios. They must not share a file or a database.
+        interceptors: As for `LocalRunner`. The same ones are attached to each scenario's runner.
+
+    Raises:
+        SagaError: A fault failed to strike, or two runs without faults differ. `setup` is the usual cause.
     """
     began, caller = time.perf_counter(), sys._getframe(1)
-    world = {"setup": setup, "observe": observe, "invariant": invariant, "stubs": stubs, "replies": replies}
-    options: dict[str, Any] = {**world, "express": express, "payloads": payloads, "workers": workers}
-    names = {**caller.f_globals, **caller.f_locals}
-    sweep = Sweep(names, saga, input, depth=depth, budget=budget, seed=seed, prune=prune, only=only, **options)
-    report = Report(sweep.bench.subject.saga.name, depth)
-    causes: dict[tuple[str, str], Violation] = {}
+    sweep = Sweep(
+        {**caller.f_globals, **caller.f_locals},
+        saga,
+        input,
+        setup=setup,
+        observe=observe,
+        invariant=invariant,
+        stubs=stubs,
+        replies=replies,
+        express=express,
+        payloads=payloads,
+        interceptors=interceptors,
+        depth=depth,
+        budget=budget,
+        seed=seed,
+        prune=prune,
+        only=only,
+        workers=workers,
+    )
+    report = Report(sweep.options.saga.name, depth)
+    causes: dict[tuple[str, str], SagaTrial] = {}
     with _seldom_collecting():
         for scenario in sweep:
             report.results.append(scenario.result)
             if scenario.result.violation:
-                finding, violation = sweep.bench.shrunk(scenario.result.faults)
-                if finding[:2] not in causes or len(violation.faults) < len(causes[finding[:2]].faults):
-                    causes[finding[:2]] = violation
+                shrunk = sweep.runner.shrink(scenario.result.faults)
+                assert shrunk.finding is not None
+                cause = shrunk.finding.rule, shrunk.finding.step
+                if cause not in causes or len(shrunk.faults) < len(causes[cause].faults):
+                    causes[cause] = shrunk
             if progress:
                 progress(report.scenarios, sweep.search.known)
             if fail_fast and causes:
                 break
-    report.violations, report.notes = list(causes.values()), list(sweep.search.notes)
-    if observe is None and invariant is None:
-        report.notes.append("Without observe= or invariant=, what the functions leave behind was not looked at.")
-    elif only is None and sweep.bench.sees_nothing:
-        report.notes.append("A completed run changed nothing that observe= returns; check that it reads the effects.")
+    report.violations, report.notes = [sweep.violation(trial) for trial in causes.values()], list(sweep.notes())
     report.seconds = time.perf_counter() - began
     return report

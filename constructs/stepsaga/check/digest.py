@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepsaga.check.evidence import Evidence
-from stepsaga.check.kinds import Family
+from stepsaga.local.faults.base import Injection
 from stepsaga.protocol.records import HEADER, NO_EFFECT
 from stepsaga.protocol.store import Item
 
@@ -29,12 +29,14 @@ def _item(item: Item, now: int) -> Any:
     return _essence(kept), item.get("lease", 0) > now, item.get("reply_by", 0) > now
 
 
-def digest(evidence: Evidence, now: int, given: Item, lasting: Mapping[tuple[Family, str], str], more: object) -> bytes:
+def digest(
+    evidence: Evidence, now: int, given: Item, lasting: Mapping[tuple[str, str], Injection], more: object
+) -> bytes:
     """For a moment at which one execution is about to make one call with this input, and nothing else is pending.
 
     The user's world is whatever the calls so far have made it, so they stand for it.
     """
-    subject, items, carry = evidence.subject, evidence.items, given.get("carry", {})
+    traits, items, carry = evidence.traits, evidence.items, given.get("carry", {})
     header = items.get(HEADER, {})
     calls = [
         (c.attempt.label, c.attempt.role, c.attempt.arguments, c.attempt.result, c.commits) for c in evidence.calls
@@ -42,16 +44,17 @@ def digest(evidence: Evidence, now: int, given: Item, lasting: Mapping[tuple[Fam
     if header.get("status") == "compensating" and carry.get("cleared"):
         # In the chain, it no longer matters how the run came to go back, nor what it has settled.
         items = {name: item for name, item in items.items() if item.get("status") not in _PASSED_OVER}
-        kept = ("stuck", "episode", "owing", "stalls", *(["failure"] if subject.reads_failure else []))
+        kept = ("stuck", "episode", "owing", "stalls", *(["failure"] if traits.reads_failure else []))
         items[HEADER] = {key: header.get(key) for key in kept}
         given = {"halted": given.get("halted") or carry.get("halted"), "claim": given.get("claim"), **_heard(given)}
-        lasting = {at: kind for at, kind in lasting.items() if at[1].startswith("undo ")}
+        lasting = {at: each for at, each in lasting.items() if each.role == "compensation"}
     else:
         given = {**given, "is_stale": carry.get("header", {}).get("v") != header.get("v")}
     journal = [(name, _item(items[name], now)) for name in sorted(items) if not name.startswith("listener#")]
     # How much time is left matters only to a saga that has a limit on it.
-    time = now if subject.saga.plan.deadline else None
-    parts = calls, journal, _essence(given), lasting, time, bool(evidence.healed), more
+    time = now if traits.plan.deadline else None
+    faults = [(at, each.kind) for at, each in lasting.items()]
+    parts = calls, journal, _essence(given), faults, time, bool(evidence.healed), more
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
 
 

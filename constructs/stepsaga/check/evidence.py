@@ -1,14 +1,16 @@
-"""Check: what one run was seen to do. Moments are positions in one sequence, since many things share an instant."""
+"""Check: what one run was seen to do, from which the oracle judges it.
 
-from collections.abc import Callable, Sequence
+Many things share an instant on the virtual clock, so order is given by moments: places in one sequence, from 1.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
-from stepsaga.check.subject import Described, Subject
 from stepsaga.language.context import Context
-from stepsaga.local.trace import Attempt
+from stepsaga.local.trace import Attempt, SentReply
+from stepsaga.local.traits import SagaTraits, StepTraits
 from stepsaga.protocol.failure import label_of
 from stepsaga.protocol.records import HEADER, positions, record_name
 from stepsaga.protocol.store import Item, Write
@@ -16,16 +18,14 @@ from stepsaga.protocol.store import Item, Write
 
 @dataclass(eq=False)
 class Call:
-    """One time that a user's function or a stub really ran."""
+    """One time that a user's function or a stub really ran. Under a fault, an attempt may have none, or two."""
 
     attempt: Attempt
-    began: int
     at: int
     release: str
-    raised: BaseException | None = None
-    """By the function itself, or by DynamoDB for its writes. Never an injected fault."""
-    rejected: bool = False
-    failed: bool = False
+    """The version of the state machine that made the call."""
+    failure: Literal["rejected", "failed"] | None = None
+    """How the function itself failed, or DynamoDB for its writes. An injected fault never counts."""
     recorded: int = 0
     """When its success was stored, if it was."""
     commits: int = 0
@@ -36,25 +36,23 @@ class Call:
         return self.attempt.context
 
     @property
+    def rejected(self) -> bool:
+        return self.failure == "rejected"
+
+    @property
     def succeeded(self) -> bool:
-        return not self.failed and (self.commits > 0 or not self.context.writes)
-
-
-class Reply(NamedTuple):
-    at: int
-    success: bool
-    delivery: str
+        return self.failure is None and (self.commits > 0 or not self.context.writes)
 
 
 @dataclass(eq=False)
 class Instance:
     """One step, or one item of a step."""
 
-    step: Described
+    step: StepTraits
     index: tuple[int, ...]
     actions: list[Call] = field(default_factory=list)
     undos: list[Call] = field(default_factory=list)
-    replies: list[Reply] = field(default_factory=list)
+    replies: list[SentReply] = field(default_factory=list)
     stored: dict[str, int] = field(default_factory=dict)
     """When its record first had each status."""
     status: str = ""
@@ -109,10 +107,12 @@ class Instance:
 class Evidence:
     """`on_effect` hears of each moment at which a call may have changed the user's world."""
 
-    def __init__(self, subject: Subject, on_effect: Callable[[Call | None], None]) -> None:
-        self.subject = subject
+    def __init__(
+        self, traits: SagaTraits, next_moment: Callable[[], int], on_effect: Callable[[Call | None], None]
+    ) -> None:
+        self.traits = traits
         self.on_effect = on_effect
-        self.next_moment = count(1).__next__
+        self.next_moment = next_moment
         self.instances: dict[tuple[str, tuple[int, ...]], Instance] = {}
         self.calls: list[Call] = []
         self.rival_calls: list[Call] = []
@@ -125,12 +125,13 @@ class Evidence:
         self.claimed_while_stuck: list[str] = []
         """The steps that were claimed between a dead letter and the resume."""
         self.cancelled = False
+        self.has_unstable_events = False
         self.healed = 0
         """When the run was last healed, if it was."""
 
     def of(self, step: str, index: tuple[int, ...]) -> Instance:
         key = step, index
-        return self.instances.get(key) or self.instances.setdefault(key, Instance(self.subject.steps[step], index))
+        return self.instances.get(key) or self.instances.setdefault(key, Instance(self.traits.steps[step], index))
 
     def _claimed(self, item: Item) -> None:
         before = self.items.get(record_name(item["step"], item.get("index", "")), {})
@@ -142,6 +143,10 @@ class Evidence:
         instance = self.of(call.attempt.step, call.attempt.index)
         (instance.actions if call.attempt.role == "action" else instance.undos).append(call)
         self.calls.append(call)
+
+    def replied(self, replies: Iterable[SentReply]) -> None:
+        for reply in replies:
+            self.of(reply.attempt.step, reply.attempt.index).replies.append(reply)
 
     def written(self, writes: Sequence[Write], effects: Sequence[Item], call: Call | None) -> None:
         """`call` is the last that the writing invocation made."""

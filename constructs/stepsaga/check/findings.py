@@ -1,7 +1,5 @@
 """Check: the kinds of violation, and what each usually means."""
 
-from typing import NamedTuple
-
 _OURS = "The saga's functions cannot cause this, so it is a bug in stepsaga. Please report it with this scenario."
 
 MEANINGS = {
@@ -45,10 +43,3 @@ MEANINGS = {
     "lock": f"Runs that share a lock take turns, and a finished run holds none. {_OURS}",
     "crashed": f"The runtime raised an exception of its own. {_OURS}",
 }
-
-
-class Finding(NamedTuple):
-    rule: str
-    step: str
-    """With the rule, it tells one cause from another."""
-    message: str

@@ -2,30 +2,29 @@
 
 from functools import partial
 
-from stepsaga.check.evidence import Instance
-from stepsaga.check.world import SweptWorld
+from stepsaga.check.evidence import Evidence, Instance
 from stepsaga.client.resolution import Verdict
-from stepsaga.journal.journal import Journal
+from stepsaga.local.faults.run import FaultedRun
 from stepsaga.protocol import signals
 from stepsaga.protocol.records import Record, positions
 
 
-def heal(world: SweptWorld) -> None:
-    """As an operator would: look at what really happened to calls that cannot be repeated, say so, and resume."""
-    world.stage.lasting.clear()
-    world.evidence.healed = world.evidence.next_moment()
-    journal = Journal(world.undisturbed, world.subject.saga.name, world.key)
-    records = journal.records()
-    world.sleep(max([0, *(record.lease - world.now() + 1 for record in records)]) / 1000)
+def heal(run: FaultedRun, evidence: Evidence) -> None:
+    """Act as an operator would: find out what happened to calls that cannot be repeated, state that, and resume."""
+    backend, client = run.backend, run.injector.runner.client
+    evidence.healed = evidence.next_moment()
+    records = backend.direct_journal(run.key).records()
+    # A step cannot be resolved while its lease is live.
+    backend.sleep(max([0, *(record.lease - backend.now() + 1 for record in records)]) / 1000)
     for record in records:
-        instance = world.evidence.of(record.step, positions(record.index))
+        instance = evidence.of(record.step, positions(record.index))
         if verdict := _verdict(record, instance):
             instance.resolved, instance.undone_by_hand = True, verdict == "compensated"
             found = [call.attempt.result for call in instance.effects if call.succeeded]
             result = {"result": found[0]} if verdict == "done" else {}
-            resolve = partial(world.client.resolve, note="as the sweep saw it", index=instance.index, **result)
-            world.insist(partial(resolve, world.key, record.step, verdict))
-    world.insist(partial(world.client.resume, world.key))
+            resolve = partial(client.resolve, note="as the sweep saw it", index=instance.index, **result)
+            run.insist(partial(resolve, run.key, record.step, verdict))
+    run.insist(partial(client.resume, run.key))
 
 
 def _verdict(record: Record, instance: Instance) -> Verdict | None:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from stepsaga.check.evidence import Evidence, Instance
-from stepsaga.check.excuses import may_be_stuck, may_give_up
-from stepsaga.check.findings import Finding
-from stepsaga.check.kinds import Faults
+from stepsaga.check.expected_stuck import may_be_stuck, may_give_up
 from stepsaga.check.path import Path
+from stepsaga.check.system import Finding
 from stepsaga.language.context import Context
+from stepsaga.local.faults.base import Faults
 from stepsaga.local.runner import LocalRun
 from stepsaga.protocol import signals
 from stepsaga.runtime import outbox
@@ -34,12 +34,12 @@ def judge_stuck(evidence: Evidence, run: LocalRun, faults: Faults) -> Iterator[F
 
 
 def walk(evidence: Evidence, run: LocalRun, faults: Faults) -> Path:
-    holds = evidence.subject.saga.plan.holds_order
+    holds = evidence.traits.plan.holds_order
     passed = () if holds else (i for i in evidence.instances.values() if may_give_up(i, True, faults))
     path = Path(evidence, frozenset(passed))
-    path.backward(evidence.subject.saga.plan.body)
+    path.backward(evidence.traits.plan.body)
     if run.status == "completed":
-        path.forward(evidence.subject.saga.plan.body)
+        path.forward(evidence.traits.plan.body)
     return path
 
 
@@ -84,7 +84,7 @@ def _by_itself(instance: Instance, evidence: Evidence) -> Iterator[tuple[str, st
         yield "repeated", f"the success of {label} was committed more than once"
     if not step.external:
         for first, second in pairwise([*([] if step.exactly_once else instance.actions), *undos]):
-            if second.began < first.at:
+            if second.attempt.began < first.at:
                 yield "repeated", f"two calls for {label} were under way at once"
 
 
@@ -169,7 +169,7 @@ def _outbox(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
 
 
 def judge_lock(evidence: Evidence, run: LocalRun, rival: LocalRun) -> Iterator[Finding]:
-    steps = evidence.subject.steps
+    steps = evidence.traits.steps
     # An exactly-once step's call is harmless unless it commits.
     ours, theirs = (
         [c.at for c in calls if c.recorded or not steps[c.attempt.step].exactly_once]
@@ -185,5 +185,5 @@ def judge_lock(evidence: Evidence, run: LocalRun, rival: LocalRun) -> Iterator[F
         yield Finding("unfinished", "", f"the run that waited for the lock is still {rival.status}")
     if rival.failure and rival.failure.error == "LockTimeout" and run.ended_at and not late:
         waited = (run.ended_at - rival.started_at).total_seconds()
-        if waited < evidence.subject.saga.plan.lock_wait:
+        if waited < evidence.traits.plan.lock_wait:
             yield Finding("lock", "", "a run timed out on a lock whose holder had finished")

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from stepsaga.check.subject import Subject
+from stepsaga.check.options import RunOptions
 
 
-def line_to_paste(subject: Subject, names: Mapping[str, Any], scenario: str) -> str:
-    """A call of `check`, in the names that its caller has for the arguments."""
+def line_to_paste(options: RunOptions, names: Mapping[str, Any], scenario: str) -> str:
+    """Return a call of `check`, using the names that its caller has for the arguments."""
     known = {name: value for name, value in names.items() if name.isidentifier() and not name.startswith("__")}
-    arguments = [_named(subject.target, known) or subject.saga.name, _spelled(subject.input, known)]
-    for option in fields(subject)[2:]:
-        if option.metadata.get("is_option", True) and (value := getattr(subject, option.name)) != option.default:
+    arguments = [_named(options.target, known) or options.saga.name, _spelled(options.input, known)]
+    for option in fields(options)[2:]:
+        if (value := getattr(options, option.name)) != option.default:
             arguments.append(f"{option.name}={_spelled(value, known)}")
     return f"check({', '.join(arguments)}, only={scenario!r})"
 
@@ -35,6 +35,8 @@ def _spelled(value: Any, known: Mapping[str, Any]) -> str:
         return name
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {_spelled(inner, known)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list) and not all(isinstance(inner, str | int | float | None) for inner in value):
+        return "[" + ", ".join(_spelled(inner, known) for inner in value) + "]"
     if callable(value):
         return str(value.__name__) if getattr(value, "__name__", "").isidentifier() else "..."
     return repr(value)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stepsaga.check.evidence import Evidence, Instance
-from stepsaga.check.findings import Finding
+from stepsaga.check.system import Finding
 from stepsaga.journal.values import KEPT
 from stepsaga.language import plan
 from stepsaga.language.plan import Node, SequenceNode

@@ -1,35 +1,32 @@
 """Check: what a sweep found, as plain data."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from stepsaga.local.faults.base import Injection
+from stepsaga.local.trace import Outcome
 from stepsaga.protocol.failure import label_of
-
-Role = Literal["action", "compensation", "reply", "journal", "state", "run"]
-
-
-@dataclass(frozen=True, slots=True)
-class Injection:
-    """One fault at one place."""
-
-    kind: str
-    """Such as `CrashAfterEffect`, `WriteRefused` or `Stop`."""
-    at: str
-    """The place, unique within a run."""
-    role: Role = "run"
-    step: str = ""
-    """The step that the place belongs to, or empty."""
-    index: tuple[int, ...] = ()
-
-    def __str__(self) -> str:
-        return f"{self.kind} at {self.at}"
 
 
 @dataclass(slots=True)
 class Seen:
-    """One attempt at a user's function or a stub. Times are virtual seconds since the run began."""
+    """One attempt of a run's trace, reduced to what a report can keep for every scenario.
+
+    Attributes:
+        step: The step's name.
+        index: The item of each loop that the step is in.
+        role: `action`, `compensation` or `probe`.
+        call: The name of the function or the external target.
+        started: Virtual seconds since the run began.
+        ended: The same, for its end.
+        ran: Whether the user's code was entered.
+        result: The start of what it returned, as text.
+        error: What it raised, as text.
+        fault: The name of the fault that struck it.
+        outcome: How it ended, as `Attempt.outcome` says.
+    """
 
     step: str
     index: tuple[int, ...]
@@ -38,35 +35,43 @@ class Seen:
     started: float
     ended: float
     ran: bool
-    """Whether the user's code was entered."""
     result: str | None
-    """The start of what it returned, as text."""
     error: str | None
     fault: str | None
-    """The kind of the fault that struck it."""
-    rejected: bool = False
-    """Whether the error is a definite "no"."""
+    outcome: Outcome
+
+    @property
+    def rejected(self) -> bool:
+        """Whether the action said that it changed nothing."""
+        return self.outcome == "rejected"
 
     @property
     def label(self) -> str:
+        """The step's name, with `[n]` for an item of a loop."""
         return label_of(self.step, self.index)
 
 
 @dataclass(frozen=True)
 class Violation:
-    """A broken promise, and the faults that it took."""
+    """A broken promise, and the faults that it took.
+
+    Attributes:
+        rule: A fixed name for the kind of violation, such as `not-restored`.
+        message: What was wrong.
+        meaning: The usual cause, and the fix.
+        scenario: The scenario's id, which `check(only=...)` and `LocalRunner.run(fail=...)` take.
+        faults: The same scenario as values, which `fail=` takes too.
+        timeline: The run, as lines to read.
+        reproduce: A call of `check` to paste.
+    """
 
     rule: str
-    """A fixed name for the kind of violation."""
     message: str
     meaning: str
-    """The usual cause, and the fix."""
     scenario: str
-    """The scenario's id, which `check(only=...)` takes."""
     faults: tuple[Injection, ...]
     timeline: tuple[str, ...]
     reproduce: str
-    """Python to paste."""
 
     def __str__(self) -> str:
         lines = [f"{self.rule}: {self.message}", f"Faults: {self.scenario}"]
@@ -76,39 +81,57 @@ class Violation:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """One scenario. Every one of its faults fired."""
+    """One scenario that was run.
+
+    Attributes:
+        id: The scenario's id, which `check(only=...)` and `LocalRunner.run(fail=...)` take.
+        faults: The same scenario as values, which `fail=` takes too. Every one of them struck.
+        status: How the run ended under the faults: `completed`, `compensated` or `stuck`. It is `not begun` if an
+            execution that was started directly met a fault before it could open the run.
+        healed: How a stuck run ended once its faults were lifted and it was resumed.
+        violation: The promise that it broke, if any.
+        attempts: Every try at a user's function or a stub.
+    """
 
     id: str
     faults: tuple[Injection, ...]
     status: str
-    """How the run ended under the faults: `completed`, `compensated` or `stuck`."""
     healed: str | None
-    """How a stuck run ended once it was healed and resumed."""
     violation: Violation | None
     attempts: tuple[Seen, ...]
 
 
 @dataclass
 class Report:
+    """What `check` returns. It is true if there is no violation, and prints as a summary.
+
+    Attributes:
+        saga: The saga's name.
+        depth: How many faults at a time were tried.
+        results: Every scenario that was run.
+        violations: One for each distinct cause, with the fewest faults that show it.
+        notes: Sentences about what the sweep did not cover.
+        seconds: How long it took.
+    """
+
     saga: str
     depth: int
     results: list[Result] = field(default_factory=list)
     violations: list[Violation] = field(default_factory=list)
-    """One for each distinct cause, with its fewest faults. `results` has every scenario that showed one."""
     notes: list[str] = field(default_factory=list)
-    """What the sweep did not cover."""
     seconds: float = 0.0
 
     @property
     def ok(self) -> bool:
+        """Whether every scenario kept the promises."""
         return not self.violations
 
     @property
     def scenarios(self) -> int:
+        """How many scenarios were run."""
         return len(self.results)
 
     def __bool__(self) -> bool:
-        """So that `assert check(...)` means what it says."""
         return self.ok
 
     def __str__(self) -> str:
@@ -121,8 +144,24 @@ class Report:
     __repr__ = __str__
 
     def as_json(self, details: bool = True) -> dict[str, Any]:
-        """`details` adds every scenario and its attempts."""
-        names = ["saga", "depth", "ok", "scenarios", "seconds", "notes"]
-        names += ["violations", "results"] if details else ["violations"]
-        data: dict[str, Any] = to_jsonable_python({name: getattr(self, name) for name in names})
+        """Return the report as plain JSON.
+
+        Args:
+            details: Whether to add `results`, with every scenario and its attempts.
+        """
+        names = ["saga", "depth", "ok", "scenarios", "seconds", "notes", "violations", *["results"] * details]
+        data: dict[str, Any] = to_jsonable_python({name: _plain(getattr(self, name)) for name in names})
         return data
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case Injection():
+            return {"kind": value.kind, "at": value.at, "role": value.role, "step": value.step, "index": value.index}
+        case Seen():
+            return {**to_jsonable_python(value), "rejected": value.rejected}
+        case Result() | Violation():
+            return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
+        case list() | tuple():
+            return [_plain(inner) for inner in value]
+    return value

@@ -4,19 +4,17 @@ import math
 from collections.abc import Iterable
 from itertools import groupby
 
-from stepsaga.asl import TaskError
 from stepsaga.check.observation import brief
 from stepsaga.check.report import Seen
-from stepsaga.check.subject import Subject
-from stepsaga.local.faults import Crash
 from stepsaga.local.trace import Attempt
 
 _MOST_LINES = 24
+_LONGEST_ERROR = 200
 
 
-def seen(attempt: Attempt, began: float, subject: Subject) -> Seen:
-    error = attempt.error
-    text = error and (error.error if isinstance(error, Crash | TaskError) else f"{type(error).__name__}: {error}"[:200])
+def seen(attempt: Attempt, began: float) -> Seen:
+    """Reduce an attempt of a run that began at this time."""
+    error = attempt.error_text
     return Seen(
         attempt.step,
         attempt.index,
@@ -26,9 +24,9 @@ def seen(attempt: Attempt, began: float, subject: Subject) -> Seen:
         round((attempt.ended or attempt.started) - began, 3),
         attempt.ran,
         None if attempt.result is None else brief(attempt.result),
-        text or None,
-        attempt.fault if isinstance(attempt.fault, str) else None,
-        error is not None and subject.steps[attempt.step].is_rejection(error),
+        error[:_LONGEST_ERROR] if error else None,
+        attempt.fault.name if attempt.fault else None,
+        attempt.outcome,
     )
 
 

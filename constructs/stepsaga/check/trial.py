@@ -1,115 +1,120 @@
-"""Check: one scenario, run to its end, healed if it gets stuck, and judged by the promises."""
+"""Check: runs one scenario of a saga to its end, heals the run if it gets stuck, and judges it by the promises."""
 
 import inspect
 import math
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 from greenlet import greenlet
 
 from stepsaga.check import operator, oracle, timeline
 from stepsaga.check.evidence import Call, Evidence
-from stepsaga.check.findings import Finding
-from stepsaga.check.kinds import START, Faults, Point, detail_of, id_of, sort_of
+from stepsaga.check.explorer import Explorer, Runaway
 from stepsaga.check.observation import Observation, Part, differences, parts_of
+from stepsaga.check.options import RunOptions
+from stepsaga.check.recorder import Recorder
 from stepsaga.check.report import Seen
-from stepsaga.check.stage import Runaway
-from stepsaga.check.subject import Subject
-from stepsaga.check.world import SweptWorld
+from stepsaga.check.system import Finding, Trial
 from stepsaga.errors import Refused, SagaError, UnknownRun
+from stepsaga.local.faults import StartDirectly
+from stepsaga.local.faults.base import Faults, id_of
+from stepsaga.local.faults.run import FaultedRun
+from stepsaga.local.faults.scenario import ScenarioTracker
 from stepsaga.local.runner import LocalRun, LocalRunner
 from stepsaga.protocol.records import HEADER
 from stepsaga.runtime.code import finished
 
 
-class SweptRunner(LocalRunner):
-    world_class = SweptWorld
-
-
 @dataclass
-class Trial:
-    faults: Faults = ()
-    unfired: Faults = ()
+class SagaTrial(Trial):
+    """What one scenario of a saga showed."""
+
     status: str = "unfinished"
     healed: str | None = None
-    finding: Finding | None = None
     attempts: tuple[Seen, ...] = ()
     moments: tuple[tuple[float, str], ...] = ()
     """What the timeline shows besides the attempts."""
-    trail: list[Point | bytes] = field(default_factory=list)
     tasks: int = 0
     error: str | None = None
     """Why the run went back."""
-    course: object = None
-    """Equal for two completed runs that should leave the same behind."""
-    lasting: frozenset[str] = frozenset()
-    """The steps given up whose effects stay: those with no compensation, and requests that were answered "no"."""
+    decisions: object = None
+    """The branch and loop decisions that the run took."""
+    never_undone: frozenset[str] = frozenset()
+    """The abandoned steps whose effects stay: those with no compensation, and requests that were rejected."""
     before: Observation | None = None
     after: Observation | None = None
     changes: list[tuple[Call, list[Part]]] = field(default_factory=list)
-    """If the trial spied: which call changed which parts of the observation."""
+    """With `observe_each_call`, which call changed which parts of the observation."""
 
     @property
     def ending(self) -> str:
         return self.healed or self.status
 
 
-class Running:
-    """`explores` keeps the points that the run passes. `spies` observes after every call."""
+class TrialRun:
+    """Makes one SagaTrial, on a runner of its own and with the same injector as `LocalRunner.run(fail=...)`."""
 
-    def __init__(self, subject: Subject, key: str, faults: Faults, explores: bool, spies: bool) -> None:
-        self._subject = subject
+    def __init__(
+        self,
+        options: RunOptions,
+        key: str,
+        faults: Faults,
+        explore: bool,
+        wants_digests: bool,
+        observe_each_call: bool = False,
+    ) -> None:
+        self._options = options
         self._key = key
         self._faults = faults
-        self._explores = explores
-        self._spies = spies
-        self._trial = Trial()
-        self._seen: Observation = {}
+        self._scenario = ScenarioTracker(faults, explore)
+        self._wants_digests = wants_digests
+        self._observe_each_call = observe_each_call
+        self._trial = SagaTrial()
+        self._last_observed: Observation = {}
         self._moments: list[tuple[float, str]] = []
 
-    def run(self, limit: float = math.inf) -> Trial:
-        subject, trial = self._subject, self._trial
-        seeds = [detail_of(f.kind) for f in self._faults if f.at == START and sort_of(f.kind) == "Shuffle"]
-        seed = int(seeds[0]) if seeds and seeds[0].isdigit() else None
-        with SweptRunner(subject.target, seed=seed, **subject.runner_options) as runner:
-            world = runner.world
-            assert isinstance(world, SweptWorld)
-            if subject.setup:
-                subject.setup()
-            if subject.observe and (self._spies or not self._faults):
-                trial.before = self._seen = parts_of(subject.observe())
-            evidence, began = Evidence(subject, self._spy), world.clock.now
-            redeploy = partial(runner.deploy, subject.target)
-            world.arm(evidence, self._key, self._faults, explores=self._explores, limit=limit, redeploy=redeploy)
-            attempts = world.trace(self._key).attempts
-            run = self._judged(world)
-            if run and not trial.finding and not world.stage.unfired and world.rival is None:
-                trial.after = parts_of(subject.observe()) if subject.observe else None
+    def run(self, most_tasks: float = math.inf) -> SagaTrial:
+        """Run the scenario. A run that takes more than `most_tasks` tasks counts as endless."""
+        options, trial, scenario = self._options, self._trial, self._scenario
+        with options.new_runner() as runner:
+            if options.setup:
+                options.setup()
+            if options.observe and (self._observe_each_call or not self._faults):
+                trial.before = self._last_observed = parts_of(options.observe())
+            # What `observe` returns may hold idempotency keys, so every scenario must have the same ones.
+            runner.backend.fixed_salt = "check"
+            faulted = FaultedRun(runner.fault_injector, options.input, scenario, options.replies)
+            evidence = Evidence(faulted.traits, runner.backend.next_moment, self._after_effect)
+            explorer = Explorer(faulted, scenario, evidence, most_tasks, self._wants_digests)
+            runner.intercept(explorer, around_faults=True)
+            for interceptor in (Recorder(self._key, evidence), *options.interceptors):
+                runner.intercept(interceptor)
+            began, attempts = runner.clock.now, runner.trace(self._key).attempts
+            run = self._judged(runner, faulted, evidence)
+            if run and not trial.finding and not scenario.unfired and faulted.rival is None:
+                trial.after = parts_of(options.observe()) if options.observe else None
                 trial.finding = self._invariant(run)
-            fired = world.stage.fired
-            trial.faults, trial.unfired = tuple(fault for _, fault in fired), world.stage.unfired
-            trial.trail, trial.tasks = world.stage.trail, world.deliveries
-            trial.attempts = tuple(timeline.seen(attempt, began, subject) for attempt in attempts)
-            others = [(at, str(fault)) for at, fault in fired if fault.role not in ("action", "compensation")]
+            trial.faults, trial.unfired = scenario.struck, scenario.unfired
+            trial.trail, trial.tasks = scenario.trail, explorer.tasks
+            trial.attempts = tuple(timeline.seen(attempt, began) for attempt in attempts)
+            others = [(at, str(each)) for at, each in scenario.fired if each.role not in ("action", "compensation")]
             trial.moments = tuple((at - began, text) for at, text in (*others, *self._moments))
         return trial
 
-    def _spy(self, call: Call | None) -> None:
-        if self._spies and call and self._subject.observe:
-            # In a thread of its own, or a local stack would take its calls for those of the handler.
-            now = parts_of(greenlet(self._subject.observe).switch())
-            self._trial.changes.append((call, differences(self._seen, now)))
-            self._seen = now
+    def _after_effect(self, call: Call | None) -> None:
+        if self._observe_each_call and call and self._options.observe:
+            # It needs a thread of its own, or a local stack would check its AWS calls against the handler's role.
+            now = parts_of(greenlet(self._options.observe).switch())
+            self._trial.changes.append((call, differences(self._last_observed, now)))
+            self._last_observed = now
 
-    def _judged(self, world: SweptWorld) -> LocalRun | None:
+    def _judged(self, runner: LocalRunner, faulted: FaultedRun, evidence: Evidence) -> LocalRun | None:
         trial = self._trial
         try:
-            world.begin()
-            run = self._settle(world)
+            run = self._run_to_the_end(runner, faulted, evidence)
             if run and not trial.finding:
-                trial.finding = next(self._findings(world, run), None)
+                trial.finding = next(self._findings(runner, faulted, evidence, run), None)
             return run
         except Runaway:
             trial.finding = Finding("unfinished", "", "the run goes on and on")
@@ -122,48 +127,58 @@ class Running:
             trial.finding = Finding("crashed", frame.name, f"{cause!r} at {frame.filename}:{frame.lineno}")
         return None
 
-    def _settle(self, world: SweptWorld) -> LocalRun | None:
+    def _run_to_the_end(self, runner: LocalRunner, faulted: FaultedRun, evidence: Evidence) -> LocalRun | None:
         """Let time run out, and play the operator for as long as the faults account for a stuck run."""
-        trial, evidence, judged = self._trial, world.evidence, 0
+        trial, replies, judged = self._trial, runner.trace(self._key).replies, 0
+        runner.fault_injector.start_run(faulted, None, self._key)
         while True:
-            world.run()
-            if HEADER not in evidence.items and not any(each.effects for each in evidence.instances.values()):
-                trial.status = "not begun"
-                # Only an execution that is started directly, and then meets a fault, may leave no run behind.
-                kinds = [fault.kind for _, fault in world.stage.fired]
-                if "StartDirectly" not in kinds[:-1]:
-                    trial.finding = Finding("unfinished", "", "the run was started, and is not in the journal")
+            try:
+                run = runner.finish(self._key)
+            except UnknownRun:
+                if HEADER in evidence.items or any(each.effects for each in evidence.instances.values()):
+                    raise
+                self._not_begun()
                 return None
-            world.afterwards()
-            run = world.look_at(self._key)
+            evidence.cancelled = faulted.was_cancelled
+            evidence.replied(replies)
+            replies.clear()
             trial.status, trial.healed = (trial.status, run.status) if evidence.healed else (run.status, None)
-            self._moments.append((world.clock.now if run.stuck_on else math.inf, f"the run is {run.status}"))
+            self._moments.append((runner.clock.now if run.stuck_on else math.inf, f"the run is {run.status}"))
             if not run.settled:
                 trial.finding = Finding("unfinished", "", f"nothing is left to happen, and the run is {run.status}")
             elif run.stuck_on:
-                faults = tuple(fault for _, fault in world.stage.fired[judged:])
+                faults = self._scenario.struck[judged:]
                 trial.finding, judged = next(oracle.judge_stuck(evidence, run, faults), None), judged + len(faults)
             if trial.finding or not run.stuck_on:
                 return run
-            operator.heal(world)
-            self._moments.append((world.clock.now, "the faults are lifted, and the run is resumed"))
+            operator.heal(faulted, evidence)
+            self._moments.append((runner.clock.now, "the faults are lifted, and the run is resumed"))
 
-    def _findings(self, world: SweptWorld, run: LocalRun) -> Iterator[Finding]:
-        evidence, trial = world.evidence, self._trial
-        faults = tuple(fault for _, fault in world.stage.fired)
+    def _not_begun(self) -> None:
+        self._trial.status = "not begun"
+        # Only an execution that is started directly, and then meets a fault, may leave no run behind.
+        if not any(isinstance(injection.fault, StartDirectly) for injection in self._scenario.struck[:-1]):
+            self._trial.finding = Finding("unfinished", "", "the run was started, and is not in the journal")
+
+    def _findings(
+        self, runner: LocalRunner, faulted: FaultedRun, evidence: Evidence, run: LocalRun
+    ) -> Iterator[Finding]:
+        trial, faults = self._trial, self._scenario.struck
         path = oracle.walk(evidence, run, faults)
-        kept = [i for i in evidence.instances.values() if i not in path.taken and i.effects]
-        left = frozenset(i.label for i in kept if not i.needs_undo and not i.step.node.step.read_only)
-        trial.course, trial.lasting = tuple(path.choices), left
+        abandoned = [each for each in evidence.instances.values() if each not in path.taken and each.effects]
+        trial.never_undone = frozenset(
+            i.label for i in abandoned if not i.needs_undo and not i.step.node.step.read_only
+        )
+        trial.decisions = tuple(path.choices)
         trial.error = run.failure.error if run.failure else None
         yield from oracle.judge_ended(evidence, run, faults, path)
-        if world.unstable_events:
+        if evidence.has_unstable_events:
             yield Finding("outbox", "", "an event has another id when it is relayed again")
-        if world.rival is not None:
-            yield from oracle.judge_lock(evidence, run, world.look_at(world.rival))
+        if faulted.rival is not None:
+            yield from oracle.judge_lock(evidence, run, runner.finish(faulted.rival))
 
     def _invariant(self, run: LocalRun) -> Finding | None:
-        invariant = self._subject.invariant
+        invariant = self._options.invariant
         if invariant is None:
             return None
         try:

@@ -23,7 +23,7 @@ _reply_option = click.option(
 @click.command()
 @target_argument
 @input_option
-@click.option("--fail", multiple=True, metavar="STEP[=NAME]", help="Make an action or a compensation fail.")
+@click.option("--fail", multiple=True, metavar="STEP[=NAME]", help="Make a step fail, or give a scenario of check.")
 @_reply_option
 @click.option("--reject", multiple=True, metavar="STEP[=ERROR]", help="Answer a callback step with a no.")
 @express_option
@@ -50,6 +50,7 @@ def run(
     --fail ship=TimeoutError        every attempt raises that exception
     --fail ship=Throttle,Late,ok    one fault for each attempt
     --fail ship --fail refund       the compensation fails too, and the run is stuck
+    --fail 'Stop at state ship'     a scenario, as `stepsaga check` prints it
     """
     from stepsaga import pictures
     from stepsaga.cli import scripting
@@ -62,7 +63,7 @@ def run(
         loaded.locally(use_app) as (runnable, hooks),
         LocalRunner(runnable, stubs=hooks.get("stubs"), express=express) as runner,
     ):
-        faults = scripting.failures(fail, loaded.saga, runner.world.latest.compiled)
+        faults = scripting.failures(fail, loaded.saga, runner.compiled)
         replies = {**hooks.get("replies", {}), **scripting.replies(reply, reject, loaded.saga)}
         if "setup" in hooks:
             hooks["setup"]()

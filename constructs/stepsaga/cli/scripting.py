@@ -1,7 +1,6 @@
 """Command line: `--fail`, `--reply` and `--reject` as the `fail=` and `replies=` of a local run."""
 
 import builtins
-import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,32 +10,28 @@ from stepsaga.errors import Rejected, SagaError
 from stepsaga.language import plan
 from stepsaga.language.saga import Saga
 from stepsaga.language.steps import Step
-from stepsaga.local import faults
-from stepsaga.local.script import names_of
+from stepsaga.local.faults.by_step import names_of, point_of
+from stepsaga.local.faults.names import KINDS, fault_named, is_scenario_id
+from stepsaga.local.faults.run import FaultsGiven
 from stepsaga.serialization import types
 
 _HEALTHY = "ok"
-_FAULTS = {
-    name: kind
-    for name, kind in vars(faults).items()
-    if isinstance(kind, type)
-    and issubclass(kind, faults.Fault)
-    and kind is not faults.Fault
-    and all(p.default is not p.empty for p in inspect.signature(kind).parameters.values())
-}
 
 
-def failures(given: Sequence[str], saga: Saga, compiled: Compiled) -> dict[str, Any]:
-    """`STEP`, `STEP=Name` for every attempt, or `STEP=Name,Name,ok` for one attempt each."""
+def failures(given: Sequence[str], saga: Saga, compiled: Compiled) -> FaultsGiven:
+    """Read `STEP`, `STEP=Name` for every attempt, `STEP=Name,Name,ok` for one attempt each, or a scenario's id."""
+    scenarios = [entry for entry in given if is_scenario_id(entry)]
     actions = {name for site in compiled.sites.values() if site.role == "action" for name in names_of(site)}
     fail: dict[str, Any] = {}
-    for call, names in _pairs(given, "--fail"):
+    for call, names in _pairs([entry for entry in given if entry not in scenarios], "--fail"):
         if not names:
-            # A compensation cannot say no; it can only break.
+            # A compensation cannot reject. It can only break.
             names = _rejection_of(call, saga) if call.partition("[")[0] in actions else "RuntimeError"
-        entries = [_failure(name.strip(), saga) for name in names.split(",")]
-        fail[call] = entries if len(entries) > 1 or entries[0] is None else entries[0]
-    return fail
+            fail[call] = _exception(names, saga, "--fail")
+        else:
+            entries = [_failure(name.strip(), saga) for name in names.split(",")]
+            fail[call] = entries if len(entries) > 1 or entries[0] is None else entries[0]
+    return [fail, *scenarios] if scenarios else fail
 
 
 def replies(accepted: Sequence[str], rejected: Sequence[str], saga: Saga) -> dict[str, Any]:
@@ -73,14 +68,15 @@ def _rejection_of(call: str, saga: Saga) -> str:
 def _failure(name: str, saga: Saga) -> object:
     if name == _HEALTHY:
         return None
-    return _FAULTS[name]() if name in _FAULTS else _exception(name, saga, "--fail")
+    return fault_named(name) or _exception(name, saga, "--fail")
 
 
 def _exception(name: str, saga: Saga, option: str) -> Exception:
     known = _exceptions(saga)
     if name not in known:
         rejections = sorted(name for name, kind in known.items() if issubclass(kind, Rejected))
-        choices = [*_FAULTS, *rejections] if option == "--fail" else rejections
+        step_faults = [name for name in KINDS if (fault := fault_named(name)) and point_of(fault)]
+        choices = [*step_faults, *rejections] if option == "--fail" else rejections
         raise SagaError(f"{option} knows no {name!r}; use {', '.join(choices)} or another exception's name")
     message = f"injected by {option}"
     try:

@@ -10,13 +10,13 @@ from pydantic_core import to_json
 
 from stepsaga.compiler import compile_saga
 from stepsaga.cost.baseline import simpler_way, sqs_chain
+from stepsaga.cost.meter import Meter
 from stepsaga.cost.prices import Prices
 from stepsaga.cost.report import Estimate, Option
 from stepsaga.cost.usage import Usage
-from stepsaga.cost.world import MeteredRunner
 from stepsaga.errors import Rejected, SagaError
 from stepsaga.language.saga import Saga
-from stepsaga.local.runner import LocalRun
+from stepsaga.local.runner import LocalRun, LocalRunner
 from stepsaga.local.stubs import Stub
 
 if TYPE_CHECKING:
@@ -54,15 +54,17 @@ def estimate(
     machine = None if isinstance(saga, Saga) else saga
 
     def count(express: bool, failing: str | None = None) -> _Counted:
-        with MeteredRunner(saga, stubs=stubs) as runner:
+        with LocalRunner(saga, stubs=stubs) as runner:
             if setup:
                 setup()
-            runner.world.meter(assumed, express=express, lifecycle_events=bool(machine and machine.lifecycle_events))
+            meter = Meter(assumed, lifecycle_events=bool(machine and machine.lifecycle_events))
+            runner.intercept(meter, around_faults=True)
+            runner.backend.start_runs_on(express=express)
             key = runner.start(input, fail={failing: Rejected()} if failing else None, replies=replies)
-            runner.world.run()
-            # Taken before `finish`, whose reads are the runner's and not the run's.
-            usage = runner.world.usage()
-            run, schedule = runner.finish(key), runner.world.schedule_usage()
+            runner.backend.run()
+            # This is taken before `finish`, whose reads are the runner's and not the run's.
+            usage = meter.usage(key)
+            run, schedule = runner.finish(key), meter.schedule_usage()
         if not failing and run.status != "completed":
             raise SagaError(
                 f"there is no successful run to price: this one ended {run.status} ({run.failure}); "

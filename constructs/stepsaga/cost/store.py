@@ -1,14 +1,16 @@
-"""Cost: a store that counts what DynamoDB and S3 would bill for each call."""
+"""Cost: counts what DynamoDB and S3 would bill for each request to the journal."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from stepsaga.cost.prices import Assumptions
 from stepsaga.cost.usage import Usage
 from stepsaga.journal.packing import packed
+from stepsaga.local.interceptors import Interceptor, Proceed
+from stepsaga.local.store import GetBlob, PutBlob, QueryIndex, QueryItems, ReadItems, StoreRequest, WriteItems
 from stepsaga.protocol.records import HEADER
-from stepsaga.protocol.store import Entry, Item, Store, Window, Write
+from stepsaga.protocol.store import Item
 
 _WRITE_UNIT = 1024
 _READ_UNIT = 4096
@@ -19,7 +21,7 @@ STORED_OVERHEAD = 100
 
 
 def size_of(value: Any) -> int:
-    """The bytes that DynamoDB counts for an attribute's value."""
+    """Return the bytes that DynamoDB counts for an attribute's value."""
     match value:
         case str():
             return len(value.encode())
@@ -35,7 +37,7 @@ def size_of(value: Any) -> int:
 
 
 def item_size(partition: str, name: str, item: Item | None) -> int:
-    """As the journal stores it."""
+    """Return the bytes of an item as the journal stores it, with its key and compressed."""
     if item is None:
         return 0
     attributes = {"pk": partition, "sk": name, **packed(name, item)}
@@ -54,56 +56,73 @@ def _index_entry(item: Item | None) -> Item | None:
     return {"listed": item["listed"], "due": item["due"]} if item and "listed" in item else None
 
 
-class MeteredStore:
-    """`wait(ms)` lets the time of a call pass."""
+class StoreMeter(Interceptor):
+    """Adds each request to the journal to a Usage.
 
-    def __init__(self, store: Store, usage: Usage, assumed: Assumptions, wait: Callable[[float], None]) -> None:
-        self._store = store
+    Args:
+        usage: What to add to.
+        assumed: How long requests take.
+        wait: Lets that many milliseconds pass.
+    """
+
+    def __init__(self, usage: Usage, assumed: Assumptions, wait: Callable[[float], None]) -> None:
         self._usage = usage
         self._assumed = assumed
         self._wait = wait
         self._blobs: set[str] = set()
 
+    def store(self, request: StoreRequest, proceed: Proceed[StoreRequest, Any]) -> Any:
+        match request:
+            case WriteItems():
+                return self._write(request, proceed)
+            case ReadItems(keys):
+                self._request(math.ceil(len(set(keys)) / _BATCH))
+                items = proceed(request)
+                # A batch rounds each item up by itself, and an absent one costs a unit too.
+                found = dict(zip(keys, items, strict=True))
+                self._usage.read_units += sum(_read_units(item_size(*key, item)) for key, item in found.items())
+                return items
+            case QueryItems(partition):
+                items = proceed(request)
+                self._queried((item_size(partition, name, item) for name, item in items.items()), 1)
+                return items
+            case QueryIndex(window):
+                entries = proceed(request)
+                sizes = (item_size(e.partition, HEADER, {"listed": window.name, "due": e.due}) for e in entries)
+                self._queried(sizes, 0.5)  # An index is read eventually consistently, at half the price.
+                return entries
+            case PutBlob(key, text):
+                self._usage.s3_puts += 1
+                if key not in self._blobs:
+                    self._blobs.add(key)
+                    self._usage.bucket_bytes += len(text.encode())
+            case GetBlob():
+                self._usage.s3_gets += 1
+        self._wait(self._assumed.s3_ms)
+        return proceed(request)
+
     def _request(self, trips: int = 1, slowness: int = 1) -> None:
         self._usage.round_trips += trips
         self._wait(trips * slowness * self._assumed.request_ms)
-
-    def read(self, keys: Sequence[tuple[str, str]]) -> list[Item | None]:
-        self._request(math.ceil(len(set(keys)) / _BATCH))
-        items = self._store.read(keys)
-        # A batch rounds each item up by itself, and an absent one costs a unit too.
-        found = dict(zip(keys, items, strict=True))
-        self._usage.read_units += sum(_read_units(item_size(*key, item)) for key, item in found.items())
-        return items
-
-    def query(self, partition: str, prefix: str) -> dict[str, Item]:
-        items = self._store.query(partition, prefix)
-        self._queried((item_size(partition, name, item) for name, item in items.items()), 1)
-        return items
-
-    def listed(self, window: Window) -> list[Entry]:
-        entries = self._store.listed(window)
-        # An index is read eventually consistently, at half the price.
-        self._queried((item_size(e.partition, HEADER, {"listed": window.name, "due": e.due}) for e in entries), 0.5)
-        return entries
 
     def _queried(self, sizes: Iterable[int], rate: float) -> None:
         total = sum(sizes)
         self._usage.read_units += _read_units(total) * rate
         self._request(total // _PAGE_BYTES + 1)
 
-    def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
+    def _write(self, request: WriteItems, proceed: Proceed[StoreRequest, Any]) -> None:
+        partition, writes, effects = request.partition, request.writes, request.effects
         is_transaction = bool(effects) or len(writes) > 1 or writes[0].item is None
         factor = 2 if is_transaction else 1
         self._request(slowness=factor)
-        olds = self._store.read([(partition, write.name) for write in writes])
+        olds = proceed(ReadItems([(partition, write.name) for write in writes]))
         # Units are due whether or not the conditions hold, and a bare condition check is billed as a write.
         for (name, _, new), old in zip(writes, olds, strict=True):
             larger = max(item_size(partition, name, old), item_size(partition, name, new))
             self._usage.write_units += factor * write_units(larger)
         # The user's own writes are not ours to count, but the transaction doubles them. Each is taken as 1 KB.
         self._usage.write_units += len(effects)
-        self._store.write(partition, writes, effects)
+        proceed(request)
         for (name, _, new), old in zip(writes, olds, strict=True):
             if new is not None:
                 self._replaced(partition, name, old, new)
@@ -117,16 +136,3 @@ class MeteredStore:
         for sign, item in ((-1, old), (-1, before), (1, new), (1, after)):
             if item:
                 self._usage.table_bytes += sign * (item_size(partition, name, item) + STORED_OVERHEAD)
-
-    def put_blob(self, key: str, text: str) -> None:
-        self._usage.s3_puts += 1
-        self._wait(self._assumed.s3_ms)
-        if key not in self._blobs:
-            self._blobs.add(key)
-            self._usage.bucket_bytes += len(text.encode())
-        self._store.put_blob(key, text)
-
-    def get_blob(self, key: str) -> str:
-        self._usage.s3_gets += 1
-        self._wait(self._assumed.s3_ms)
-        return self._store.get_blob(key)

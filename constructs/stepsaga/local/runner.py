@@ -1,24 +1,31 @@
-"""Local runs: the definition that CDK deploys, with the real handlers, on a simulator."""
+"""Local runs: `LocalRunner`, which runs the definition that CDK deploys, with the real handlers, on a simulator."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from stepsaga.client import Run
+from stepsaga.asl import Execution
+from stepsaga.client import Run, SagaClient
+from stepsaga.compiler import Compiled
 from stepsaga.errors import SagaError
 from stepsaga.journal.journal import Journal
 from stepsaga.language.retry import Duration
 from stepsaga.language.saga import Saga
 from stepsaga.lazy import is_machine
-from stepsaga.local.events import events_in
+from stepsaga.local.backend import LocalBackend
+from stepsaga.local.faults.injector import FaultInjector
+from stepsaga.local.faults.run import FaultsGiven
+from stepsaga.local.interceptors import ExecutionStart, Interceptor
 from stepsaga.local.release import release_of
-from stepsaga.local.script import Script
+from stepsaga.local.storage import JournalDump, check_dump
 from stepsaga.local.stubs import Stub
-from stepsaga.local.world import World
-from stepsaga.protocol.records import partition_of, run_id
+from stepsaga.local.trace import Trace, events_in
+from stepsaga.protocol.records import HEADER, partition_of, run_id
+from stepsaga.protocol.store import Item
 
 if TYPE_CHECKING:
     from stepsaga.cdk import SagaMachine
@@ -26,24 +33,31 @@ if TYPE_CHECKING:
 
 
 class LocalRun(Run):
-    """A run, and what the runner saw of it."""
+    """A run as the client shows it, together with what the runner saw of it. `run` and `finish` return one.
 
-    def __init__(self, world: World, key: str, unfired: list[str]) -> None:
-        saga, journal = world.client.saga, Journal(world, world.deployment.at.saga, key)
-        super().__init__(journal, world.deployment.outline, saga)
+    Attributes:
+        attempts: Every try at an action, a compensation, a probe or a stub, in the order in which they began.
+        executions: The run's executions. Each recovery, cancel or resume starts another.
+        transitions: How many states were entered or retried, over all of those executions.
+        dead_letters: The letters that were sent because the run was stuck.
+        logs: The lines that stepsaga's handlers logged.
+        unfired: The names in `fail`, and the faults of a scenario, that the run never reached.
+    """
+
+    def __init__(self, backend: LocalBackend, saga: Saga | None, key: str, unfired: list[str]) -> None:
+        journal = Journal(backend, backend.saga, key)
+        super().__init__(journal, backend.deployment.outline, saga)
         if not journal.header.finished:
-            _ = self._records  # A resume would change them.
-        trace = world.release_trace(key) if journal.header.finished else world.trace(key)
+            _ = self._records  # Read them now, since a resume would change them.
+        trace = backend.take_trace(key) if journal.header.finished else backend.trace(key)
         self.attempts = list(trace.attempts)
         self.executions = list(trace.executions)
-        self.dead_letters = list(trace.dead_letters)
-        self._changes = list(trace.changes)
-        self.logs = list(trace.logs)
         self.transitions = sum(execution.transitions for execution in trace.executions)
-        """States entered plus retries, over all of the run's executions."""
+        self.dead_letters = list(trace.dead_letters)
+        self.logs = list(trace.logs)
         self.unfired = unfired
-        """The names in `fail` with a fault that the run never reached."""
-        self._compensated = list(trace.compensated)
+        self._changes = list(trace.changes)
+        self._seen_compensated = list(trace.compensated)
 
     @cached_property
     def events(self) -> list[dict[str, Any]]:
@@ -52,16 +66,31 @@ class LocalRun(Run):
 
     @cached_property
     def compensated(self) -> list[str]:
-        return self._compensated or super().compensated
+        """The steps whose compensation ran, in that order."""
+        seen = self._seen_compensated
+        if seen and any(change.name == HEADER and change.old is None for change in self._changes):
+            return seen
+        # The run began before this trace did, so only the journal knows its earliest compensations.
+        recorded = super().compensated
+        return recorded[: max(len(recorded) - len(seen), 0)] + seen
 
 
 class LocalRunner:
-    """Keeps its journal between runs. `seed` picks one of the orders in which things due at once can happen.
+    """Runs a saga on this computer, on a virtual clock, and keeps its journal between runs.
 
-    Given a SagaMachine, it runs inside that machine's stack, on moto, until it is closed. See docs/local-stack.md.
+    Args:
+        saga: A Saga, or a SagaMachine. A machine runs inside its stack, on moto, until the runner is closed.
+        stubs: For each external step or target by name, a function that takes its payload and returns its answer.
+        express: Whether runs start on an Express machine, as on `SagaMachine`.
+        payloads: `journal` keeps business data out of executions and dead letters, as on `SagaMachine`.
+        seed: Picks another of the orders in which things that are due at once can happen.
+        journal: `dynamodb` keeps a machine's journal on moto's progress table, and takes up the runs that are there.
+        interceptors: They watch or change what happens. The first is the outermost, inside the faults of `fail=`.
+
+    Attributes:
+        client: A SagaClient for this runner's runs. They move on in `client.wait`, `advance` and `finish`.
+        clock: The virtual clock. It has `now`, `spawn(function, delay)`, `inside` and, for its threads, `sleep`.
     """
-
-    world_class = World
 
     def __init__(
         self,
@@ -72,28 +101,38 @@ class LocalRunner:
         payloads: Literal["inline", "journal"] = "inline",
         seed: int | None = None,
         journal: Literal["memory", "dynamodb"] = "memory",
+        interceptors: Iterable[Interceptor] = (),
     ) -> None:
         if journal not in ("memory", "dynamodb"):
             raise SagaError(f"journal={journal!r} must be 'memory' or 'dynamodb'")
-        self.world = self.world_class(stubs or {}, seed)
-        self.client = self.world.client
-        """Operates this runner's runs. They advance in `client.wait`, `advance` and `finish`."""
+        self.backend = LocalBackend(_saga_of(saga).name, stubs or {}, seed)
+        """This and `fault_injector` are for stepsaga's own packages. Tests use interceptors and the controls below."""
+        self.client = SagaClient(self.backend)
+        self.clock = self.backend.clock
+        self.fault_injector = FaultInjector(self, self.backend)
         self._express = express
         self._payloads = payloads
         self._on_dynamodb = journal == "dynamodb"
-        self._releases = 0
         try:
             self.deploy(saga)
+            for interceptor in interceptors:
+                self.intercept(interceptor)
+            self.backend.take_up_changes()
         except BaseException:
             self.close()
             raise
 
     @property
     def stack(self) -> LocalStack:
-        """The machine's stack: `resolve`, `client_as`, `invoke` and `unused_grants`."""
-        if self.world.stack is None:
+        """The machine's stack, with `resolve`, `client_as`, `invoke` and `unused_grants`."""
+        if self.backend.stack is None:
             raise SagaError("this runner was given a Saga, which has no stack; give it the SagaMachine")
-        return self.world.stack
+        return self.backend.stack
+
+    @property
+    def compiled(self) -> Compiled:
+        """The compiler's output for the latest deploy."""
+        return self.backend.versions.latest.compiled
 
     def __enter__(self) -> Self:
         return self
@@ -103,21 +142,94 @@ class LocalRunner:
 
     def close(self) -> None:
         """Drop whatever is still under way, and release moto and the environment."""
-        self.world.close()
+        self.backend.close()
+
+    def run(
+        self, input: Any, *, fail: FaultsGiven = None, replies: Mapping[str, Any] | None = None, key: str | None = None
+    ) -> LocalRun:
+        """Run the saga until nothing is left to happen.
+
+        Args:
+            input: The run's input, as a model or as plain JSON.
+            fail: The faults to inject. A dict maps the name of an action or a compensation, with `[n]` for one item,
+                to an exception, a fault, or a list with one of those or None for each attempt. A scenario's id or
+                its `faults`, from a report of `check`, repeat that scenario. A list may mix these forms.
+            replies: For each callback step by name, its reply, or an exception that rejects it.
+            key: The business key, for a saga that names none.
+
+        Raises:
+            InvalidInput: The input does not fit the saga's model.
+            KeyConflict: The business key belongs to a run with other input.
+        """
+        return self.finish(self.start(input, fail=fail, replies=replies, key=key))
+
+    def start(
+        self, input: Any, *, fail: FaultsGiven = None, replies: Mapping[str, Any] | None = None, key: str | None = None
+    ) -> str:
+        """Begin a run without letting time pass, and return its key.
+
+        It takes the arguments of `run`. The faults and replies last until `finish`.
+        """
+        return self.fault_injector.start(input, key, fail, replies)
+
+    def inject(self, key: str, *, fail: FaultsGiven = None, replies: Mapping[str, Any] | None = None) -> None:
+        """Give faults and replies to a run that has already begun, such as one that you are about to resume.
+
+        Args:
+            key: The run's business key.
+            fail: As for `run`. It replaces what the run was given before, and lasts until `finish`.
+            replies: As for `run`.
+        """
+        self.fault_injector.inject(self.client.status(key), fail, replies)
+
+    def advance(self, time: Duration) -> None:
+        """Let some time pass.
+
+        Args:
+            time: Seconds, or a timedelta.
+        """
+        self.backend.sleep(time.total_seconds() if isinstance(time, timedelta) else time)
+
+    def finish(self, key: str) -> LocalRun:
+        """Let time pass until nothing is left to happen, late calls included, and lift the run's faults.
+
+        Args:
+            key: The business key of the run to return.
+        """
+        run = run_id(key)
+        self.backend.run()
+        return LocalRun(self.backend, self.client.saga, run, self.fault_injector.finish(run))
+
+    def forget(self, key: str) -> None:
+        """Delete a finished run's journal, so that memory stays flat and its key can be used again.
+
+        Args:
+            key: The run's business key.
+        """
+        self.backend.forget(run_id(key))
+
+    # Upgrades.
 
     def deploy(self, saga: Saga | SagaMachine) -> None:
-        """Make another version of the saga the latest. Open runs stay pinned to theirs."""
-        if not is_machine(saga) and not isinstance(saga, Saga):
-            raise SagaError(f"LocalRunner takes a Saga or a SagaMachine, not {saga!r}")
-        if self._releases and is_machine(saga) != bool(self.world.stack):
+        """Make another version of the saga the latest. Open runs stay pinned to their own.
+
+        Args:
+            saga: A Saga or a SagaMachine, whichever kind the runner began with, with the same name.
+        """
+        backend, described = self.backend, _saga_of(saga)
+        if backend.versions.deploys and is_machine(saga) != bool(backend.stack):
             raise SagaError("a runner deploys either Sagas or SagaMachines; give it the kind that it began with")
+        if described.name != backend.saga:
+            raise SagaError(f"{described.name!r} is not a version of the saga {backend.saga!r}; keep the saga's name")
         if not isinstance(saga, Saga):
             self._deploy_machine(saga)
         elif self._on_dynamodb:
             raise SagaError("journal='dynamodb' needs a progress table; give the SagaMachine instead of the Saga")
         else:
-            self.world.deploy(saga, release_of(saga, self._releases + 1, self._express, self._payloads))
-        self._releases += 1
+            backend.deploy(saga, release_of(saga, backend.versions.deploys + 1, self._express, self._payloads))
+        self.client.saga = described
+        self.deployed = saga
+        """The Saga or SagaMachine of the latest deploy."""
 
     def _deploy_machine(self, machine: SagaMachine) -> None:
         # These import boto3 and moto, which a plain Saga never needs.
@@ -126,55 +238,81 @@ class LocalRunner:
 
         if (self._express and not machine.express_machine) or self._payloads not in ("inline", machine.payloads):
             raise SagaError("a SagaMachine runs as it is deployed; set express= and payloads= on the machine")
-        blueprint, world = blueprint_of(machine), self.world
-        release = blueprint.release(self._releases + 1)
-        world.stack = world.stack or LocalStack(world, blueprint, self._on_dynamodb)
-        world.machine_path = machine.node.path
-        world.stack.deploy(blueprint, release)
-        world.deploy(machine.saga, release)
+        blueprint, backend = blueprint_of(machine), self.backend
+        release = blueprint.release(backend.versions.deploys + 1)
+        if backend.stack is None:
+            backend.stack = LocalStack(backend, self.client, blueprint, self._on_dynamodb)
+        backend.machine_path = machine.node.path
+        backend.stack.deploy(blueprint, release)
+        backend.deploy(machine.saga, release)
 
-    def run(
-        self,
-        input: Any,
-        *,
-        fail: Mapping[str, Any] | None = None,
-        replies: Mapping[str, Any] | None = None,
-        key: str | None = None,
-    ) -> LocalRun:
-        """Run to the end. Raises InvalidInput or KeyConflict if the run cannot begin.
+    def delete_version(self, name: str) -> None:
+        """Delete a version of the state machine, as pruning does.
 
-        `fail` maps an action's or a compensation's name, with `[n]` for one item, to an exception or a fault.
-        `replies` maps a callback step's name to its reply, or to an exception that rejects it.
+        Args:
+            name: The `definition` of a run that is pinned to it.
         """
-        return self.finish(self.start(input, fail=fail, replies=replies, key=key))
+        self.backend.versions.delete(name)
 
-    def start(
-        self,
-        input: Any,
-        *,
-        fail: Mapping[str, Any] | None = None,
-        replies: Mapping[str, Any] | None = None,
-        key: str | None = None,
-    ) -> str:
-        """Begin a run without letting time pass, and return its key. The faults last until `finish`."""
-        script = Script(self.world.latest.compiled, fail, replies)
-        key = self.client.start(input, key=key).key
-        self.world.scripts[key] = script
-        return key
+    def dump(self) -> JournalDump:
+        """Return a copy of everything in the journal, as plain JSON that `load` takes."""
+        storage = self.backend.storage
+        return {"items": deepcopy(storage.all_items()), "objects": dict(storage.all_objects())}
 
-    def advance(self, time: Duration) -> None:
-        self.world.sleep(time.total_seconds() if isinstance(time, timedelta) else time)
+    def load(self, dump: JournalDump) -> None:
+        """Take up the runs of another runner. The saga that this runner began with stands for their version.
 
-    def finish(self, key: str) -> LocalRun:
-        """Let time pass until nothing is left to happen, late calls included."""
-        self.world.run()
-        script = self.world.scripts.pop(run_id(key), None)
-        return LocalRun(self.world, run_id(key), script.unfired() if script else [])
+        Args:
+            dump: What that runner's `dump` returned. None of its runs may be in this journal yet.
+        """
+        check_dump(dump)
+        self.backend.load(deepcopy(dump))
 
-    def forget(self, key: str) -> None:
-        """Drop a finished run's journal, so that memory stays flat and its key can be used again."""
-        partition = partition_of(self.world.deployment.at.saga, run_id(key))
-        if self._on_dynamodb:
-            self.stack.table.forget(partition)
-        self.world.memory.forget(partition)
-        self.world.forgotten += 1
+    # Controls for tests.
+
+    def intercept(self, interceptor: Interceptor, *, around_faults: bool = False) -> None:
+        """Add an interceptor, which sees everything from now on.
+
+        Args:
+            interceptor: It goes inside those that were added before it.
+            around_faults: By default it sees only what the faults of `fail=` let through. This puts it around them.
+        """
+        if not isinstance(interceptor, Interceptor):
+            raise SagaError(f"an interceptor is an instance of a subclass of Interceptor, not {interceptor!r}")
+        interceptor.attach(self)
+        self.backend.intercept(interceptor, "outer" if around_faults else "inner")
+
+    def start_execution(self, input: Any, *, key: str, name: str = "console") -> Execution:
+        """Start a Standard execution of the latest version as the console would, with no client and no checks.
+
+        Args:
+            input: The execution's input, as plain JSON.
+            key: The business key of the run in whose trace the execution belongs.
+            name: The execution's name, which is also the business key if the saga names none.
+        """
+        execution = self.backend.launch(ExecutionStart(run_id(key), name, input, self.backend.versions.latest, False))
+        if execution is None:
+            raise SagaError(f"there already is an execution named {name!r}; pass another name")
+        return execution
+
+    def trace(self, key: str) -> Trace:
+        """Return the `attempts`, `executions`, `dead_letters` and `logs` of a run that is still open, as they grow.
+
+        Args:
+            key: The run's business key.
+        """
+        return self.backend.trace(run_id(key))
+
+    def stored_items(self, key: str) -> dict[str, Item]:
+        """Return a copy of a run's items by name, as docs/formats.md describes them. No interceptor sees this read.
+
+        Args:
+            key: The run's business key.
+        """
+        return deepcopy(self.backend.storage.partition(partition_of(self.backend.saga, run_id(key))))
+
+
+def _saga_of(given: Saga | SagaMachine) -> Saga:
+    if not isinstance(given, Saga) and not is_machine(given):
+        raise SagaError(f"LocalRunner takes a Saga or a SagaMachine, not {given!r}")
+    return given if isinstance(given, Saga) else given.saga

@@ -9,14 +9,24 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from stepsaga.client import Run, StepRun
-from stepsaga.errors import Rejected
 from stepsaga.language.context import Context
 from stepsaga.pictures.wording import State, counted
 
 if TYPE_CHECKING:
-    from stepsaga.local.trace import Attempt
+    from stepsaga.local.trace import Attempt, Outcome
 
 _FAILURE_NOTE = {"action": "failed", "compensation": "undo failed"}
+_STATES: dict[Outcome, tuple[State, str]] = {
+    "running": ("running", ""),
+    "not run": ("note", ""),
+    "done": ("done", ""),
+    "asked": ("note", "asked for a reply"),
+    "compensated": ("compensated", ""),
+    "found": ("note", "found the result"),
+    "not found": ("note", "found nothing"),
+    "rejected": ("rejected", ""),
+    "failed": ("failed", ""),
+}
 
 Instance = tuple[str, str, tuple[int, ...]]
 """A step's name, a role, and the item."""
@@ -53,7 +63,7 @@ def events_of(run: Run) -> list[Event]:
     callbacks = {step.name for step in run.outline.steps() if step.callback}
     recorded = [event for step in run.steps for event in _recorded(run, step, step.step in callbacks)]
     attempts: list[Attempt] = getattr(run, "attempts", [])
-    events = _merged([seen(attempt) for attempt in attempts], recorded) if attempts else recorded
+    events = _merged([_seen(attempt) for attempt in attempts], recorded) if attempts else recorded
     return sorted(events, key=lambda event: round(event.at, 3))
 
 
@@ -121,34 +131,17 @@ def _unheard(like: Event, count: int) -> list[Event]:
     return [replace(like, text=text, timed=False)] if count > 0 else []
 
 
-def seen(attempt: Attempt) -> Event:
-    error, ended = attempt.error, attempt.ended
-    state: State
-    text = ""
-    if error is not None:
-        state = "rejected" if isinstance(error, Rejected) and attempt.role == "action" else "failed"
-        text = _described(error)
-    elif ended is None:
-        state = "running"
-    elif not attempt.ran:
-        state = "note"
-    elif attempt.role == "probe":
-        state, text = "note", "found the result" if attempt.found else "found nothing"
-    elif attempt.role == "compensation":
-        state = "compensated"
-    else:
-        state, text = ("note", "asked for a reply") if attempt.reply_token else ("done", "")
-    fault = type(attempt.fault).__name__ if attempt.fault else ""
-    at = attempt.started if ended is None else ended
+def state_of(outcome: Outcome) -> tuple[State, str]:
+    """Return how an attempt with this outcome is drawn, and what is said of it if it raised nothing."""
+    return _STATES[outcome]
+
+
+def _seen(attempt: Attempt) -> Event:
+    state, remark = state_of(attempt.outcome)
+    text, fault = attempt.error_text or remark, attempt.fault.kind if attempt.fault else ""
+    at = attempt.started if attempt.ended is None else attempt.ended
     took = at - attempt.started
     return Event(at, attempt.step, attempt.index, attempt.role, state, text, fault, took, data=_data(attempt))
-
-
-def _described(error: BaseException) -> str:
-    # A task's error and a crash are known by the name that Step Functions gives them.
-    if type(error).__module__.startswith(("stepsaga.asl", "stepsaga.local")) and hasattr(error, "error"):
-        return str(error.error)
-    return f"{type(error).__name__}: {error}"
 
 
 def _data(attempt: Attempt) -> dict[str, Any]:

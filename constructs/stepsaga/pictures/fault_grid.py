@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from stepsaga.protocol.wire import Outline
 
 if TYPE_CHECKING:
-    from stepsaga.check.report import Injection, Result
+    from stepsaga.check import Injection, Result
 
 _HEADINGS = {
     "action": "At calls",
@@ -70,7 +70,7 @@ def grids_of(results: Sequence[Result], outline: Outline) -> dict[str, Grid]:
 
 def _column(fault: Injection) -> str:
     """Name a fault's column. `Raise(SoldOut)` and `Raise(Declined)` share the column `Raise`."""
-    return fault.kind.partition("(")[0]
+    return fault.fault.kind
 
 
 def _faults_to_blame(faults: tuple[Injection, ...], failing: set[frozenset[Injection]]) -> tuple[Injection, ...]:

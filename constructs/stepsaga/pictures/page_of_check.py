@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from stepsaga.pictures.call_states import NOT_RUN, summarize
-from stepsaga.pictures.events import Event, Instance
+from stepsaga.pictures.events import Event, Instance, state_of
 from stepsaga.pictures.fault_grid import grids_of
 from stepsaga.pictures.graph_svg import render_svg
 from stepsaga.pictures.narration import Narrator
@@ -61,13 +61,8 @@ def _scenario(result: Result, narrator: Narrator) -> Tree:
 
 
 def _event(seen: Seen) -> Event:
-    state: State
-    if seen.error is not None:
-        state = "rejected" if seen.rejected else "failed"
-    elif seen.ran and seen.role != "probe":
-        state = "compensated" if seen.role == "compensation" else "done"
-    else:
-        state = "note"
+    # A sweep's page does not show replies, so a callback step counts as done once it has asked.
+    state, _ = state_of("done" if seen.outcome == "asked" else seen.outcome)
     data = {"function that ran": plain(seen.call)} if seen.ran else {}
     data |= {} if seen.result is None else {"result": plain(seen.result)}
     took = seen.ended - seen.started

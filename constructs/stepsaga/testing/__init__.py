@@ -7,9 +7,10 @@ from stepsaga.lazy import exports
 if TYPE_CHECKING:
     from stepsaga.asl import Simulator, TaskError
     from stepsaga.check import check
+    from stepsaga.local.interceptors import Interceptor
     from stepsaga.local.runner import LocalRun, LocalRunner
     from stepsaga.testing import faults
 else:
-    __getattr__ = exports(__name__, ["asl", "testing.faults", "local.runner", "check"])
+    __getattr__ = exports(__name__, ["asl", "testing.faults", "local.interceptors", "local.runner", "check"])
 
-__all__ = ["LocalRun", "LocalRunner", "Simulator", "TaskError", "check", "faults"]
+__all__ = ["Interceptor", "LocalRun", "LocalRunner", "Simulator", "TaskError", "check", "faults"]

@@ -1,29 +1,6 @@
-"""The faults that `LocalRunner.run(fail=...)` takes."""
+"""The faults that `check` reports, and that `LocalRunner.run(fail=...)` takes."""
 
-from stepsaga.local.faults import (
-    Cancel,
-    CrashAfterEffect,
-    CrashBeforeEffect,
-    Duplicate,
-    Fault,
-    Late,
-    LostReply,
-    Raise,
-    Stop,
-    Throttle,
-    Timeout,
-)
+from stepsaga.local import faults as _faults
+from stepsaga.local.faults import *  # noqa: F403
 
-__all__ = [
-    "Cancel",
-    "CrashAfterEffect",
-    "CrashBeforeEffect",
-    "Duplicate",
-    "Fault",
-    "Late",
-    "LostReply",
-    "Raise",
-    "Stop",
-    "Throttle",
-    "Timeout",
-]
+__all__ = _faults.__all__

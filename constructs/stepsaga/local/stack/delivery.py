@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from moto.events.models import EventPattern
 
+from stepsaga.cfn.iam import IamRequest
 from stepsaga.journal.dynamodb import to_dynamodb
-from stepsaga.local.stack.demands import Demand
 from stepsaga.local.stack.functions import LambdaFunction
 from stepsaga.protocol.store import Item
 from stepsaga.serialization.shapes import dig
@@ -89,7 +89,7 @@ class Delivery:
 
     def __init__(self, stack: LocalStack) -> None:
         self._stack = stack
-        self._clock = stack.world.clock
+        self._clock = stack.backend.clock
         self._sequence = 0
         self._backlog: dict[str, list[dict[str, Any]]] = {}
 
@@ -114,7 +114,7 @@ class Delivery:
 
     def _read_stream(self, reader: Reader, backlog: list[dict[str, Any]]) -> None:
         for action in _STREAM_READS:
-            self._stack.blueprint.require(reader.function.role, Demand(action, reader.source))
+            self._stack.blueprint.require(reader.function.role, IamRequest(action, reader.source))
         records, backlog[:] = list(backlog), []
         reply = self._try(reader.function, {"Records": records})
         if reply is None or reply.get("batchItemFailures"):
@@ -170,7 +170,7 @@ class Delivery:
         stack, function = self._stack, reader.function
         sqs, url = stack.client("sqs"), stack.blueprint.place.queue_url(reader.source.rpartition(":")[2])
         hidden_for, most = self._routes.patience.get(reader.source, (30, _MOST_RECEIVES))
-        stack.blueprint.require(function.role, Demand("sqs:GetQueueAttributes", reader.source))
+        stack.blueprint.require(function.role, IamRequest("sqs:GetQueueAttributes", reader.source))
         # moto keeps real time, so a message stays hidden until we show it again.
         asking = {"MessageSystemAttributeNames": ["All"], "MessageAttributeNames": ["All"], "VisibilityTimeout": 43_000}
         receive = partial(sqs.receive_message, QueueUrl=url, MaxNumberOfMessages=10, **asking)

@@ -7,8 +7,6 @@ from stepsaga.cfn.environment import AwsEnvironment
 from stepsaga.cfn.iam import IamRequest
 from stepsaga.journal.aws import unqualified
 
-Demand = IamRequest
-
 # These tables list the services and actions whose name in IAM differs from their name in the SDK.
 _PREFIXES = {
     "stepfunctions": "states",

@@ -94,52 +94,54 @@ class RoleHost:
     def __init__(self, stack: LocalStack, role: str | None, told: bool) -> None:
         self._stack = stack
         self._role = role
-        self._world = world = stack.world
-        self._backend = stack.blueprint.dry_backend(role)
-        at = world.deployment.at
-        self._dry = AwsHost(self._backend.client, at.table, at.bucket) if told else self._backend
-        self.now, self.token, self.log, self.sleep = world.now, world.token, world.log, world.sleep
-        self.salt = world.salt
+        self._local = local = stack.backend
+        self._aws = stack.blueprint.dry_backend(role)
+        at = local.deployment.at
+        self._dry = AwsHost(self._aws.client, at.table, at.bucket) if told else self._aws
+        self.now, self.token, self.log, self.sleep = local.now, local.token, local.log, local.sleep
+        self.salt = local.salt
 
     @property
     def store(self) -> Store:
-        return _CheckedStore(self._dry.store, self._world.store)
+        return _CheckedStore(self._dry.store, self._local.store)
 
     @property
     def deployment(self) -> Deployment:
-        _ = self._backend.deployment
-        return self._world.deployment
+        _ = self._aws.deployment
+        return self._local.deployment
 
     def send_letter(self, queue: str, body: str) -> None:
         self._dry.send_letter(queue, body)
-        self._world.send_letter(queue, body)
-        self._stack.as_role(None, partial(AwsHost(self._stack.client, "", "").send_letter, queue, body))
+        self._local.send_letter(queue, body)
 
     def read_object(self, bucket: str, key: str) -> bytes:
-        return self._stack.as_role(self._role, partial(self._world.read_object, bucket, key))
+        return self._stack.as_role(self._role, partial(self._local.read_object, bucket, key))
 
     def version(self, definition: str | None) -> Deployment | None:
-        self._backend.version(definition and self._stack.blueprint.values["Definition"])
-        return self._world.version(definition)
+        self._aws.version(definition and self._stack.blueprint.values["Definition"])
+        return self._local.version(definition)
 
     def locate(self, definition: str | None) -> str | None:
-        arn = self._backend.locate(definition and self._stack.blueprint.values["Definition"])
-        release = self._world.locate(definition)
-        return release and f"{arn} {release}"
+        arn = self._aws.locate(definition and self._stack.blueprint.values["Definition"])
+        name = self._local.locate(definition)
+        if arn is None or name is None:
+            return None
+        self._stack.located[target := f"{arn} {name}"] = arn, name
+        return target
 
     def start(self, target: str, name: str, input: dict[str, Any]) -> None:
-        arn, _, release = target.partition(" ")
-        self._backend.start(arn, name, input)
-        self._world.start(release, name, input)
+        arn, version = self._stack.located[target]
+        self._aws.start(arn, name, input)
+        self._local.start(version, name, input)
 
     def start_express(self, name: str, input: dict[str, Any], *, wait: bool) -> None:
-        self._backend.start_express(name, input, wait=wait)
-        self._world.start_express(name, input, wait=wait)
+        self._aws.start_express(name, input, wait=wait)
+        self._local.start_express(name, input, wait=wait)
 
     def execution_status(self, name: str) -> str | None:
-        self._backend.execution_status(name)
-        return self._world.execution_status(name)
+        self._aws.execution_status(name)
+        return self._local.execution_status(name)
 
     def wake(self, task_token: str) -> None:
-        self._backend.wake(task_token)
-        self._world.wake(task_token)
+        self._aws.wake(task_token)
+        self._local.wake(task_token)

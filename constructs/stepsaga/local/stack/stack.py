@@ -1,6 +1,6 @@
 """Local stack: one runner's resources, and who is acting on them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -8,23 +8,22 @@ from unittest.mock import patch
 
 import greenlet
 
+from stepsaga.cfn.iam import IamRequest
 from stepsaga.client import SagaClient
 from stepsaga.compiler import Function, Site
 from stepsaga.errors import SagaError
 from stepsaga.journal import aws
-from stepsaga.journal.dynamodb import DynamoStore
+from stepsaga.local.backend import LocalBackend
 from stepsaga.local.release import Release
 from stepsaga.local.stack.blueprint import Blueprint
 from stepsaga.local.stack.cloud import Cloud, Variables, set_variables
 from stepsaga.local.stack.delivery import Delivery
-from stepsaga.local.stack.demands import Demand
 from stepsaga.local.stack.functions import LambdaFunction
 from stepsaga.local.stack.host import RoleHost
 from stepsaga.local.stack.policy import Grant
 from stepsaga.local.stack.resources import owner_of
+from stepsaga.local.stack.table import Content, TableStorage, found_in_moto
 from stepsaga.local.stubs import Stub
-from stepsaga.local.world import World
-from stepsaga.protocol.store import Item, Write
 from stepsaga.runtime.code import Code
 
 T = TypeVar("T")
@@ -43,11 +42,17 @@ _TEST = _Actor()
 
 
 class LocalStack:
-    def __init__(self, world: World, blueprint: Blueprint, on_dynamodb: bool) -> None:
-        self.world = world
+    """A machine's stack on moto. `LocalRunner.stack` is one, and docs/local-stack.md describes what tests may call."""
+
+    def __init__(self, backend: LocalBackend, client: SagaClient, blueprint: Blueprint, on_dynamodb: bool) -> None:
+        self.backend = backend
+        self._saga_client = client
         self.blueprint = blueprint
         self.delivery = Delivery(self)
-        self._blueprints: dict[str, Blueprint] = {}
+        self.located: dict[str, tuple[str, str]] = {}
+        """For each target that a RoleHost has located, its ARN on AWS and its name here."""
+        self._blueprints: dict[int, Blueprint] = {}
+        self._table: TableStorage | None = None
         self._created: set[str] = set()
         self._hosts: dict[tuple[str | None, bool], RoleHost] = {}
         self._actors: dict[greenlet.greenlet, _Actor] = {}
@@ -57,17 +62,20 @@ class LocalStack:
         self._cloud = Cloud(blueprint.place, blueprint.variables, self._before, self.delivery.on_request, self._patches)
         self.client = self._cloud.client
         """A boto3 client of a service."""
+        # Another runner's resources are its own, so only the user's own moto is looked into.
+        found = found_in_moto(blueprint) if on_dynamodb and Cloud.current is None else Content([], {})
         self._cloud.activate()
-        self.table = _OnDynamoDb(self)
         if on_dynamodb:
-            world.store = self.table
+            self._table = TableStorage(self)
+            self._table.copy_in(found)
+            backend.use_table(self._table)
 
     def deploy(self, blueprint: Blueprint, release: Release) -> None:
         if (blueprint.arn, blueprint.table) != (self.blueprint.arn, self.blueprint.table):
             raise SagaError("that machine is not a later version of this one: keep the stack's and the machine's ids")
         if blueprint is not self.blueprint:
             self._cloud.replace_variables(blueprint.variables)
-        self.blueprint = self._blueprints[release.name] = blueprint
+        self.blueprint = self._blueprints[release.number] = blueprint
         self._hosts.clear()
 
     def close(self) -> None:
@@ -85,10 +93,10 @@ class LocalStack:
         arn = getattr(principal, "role_arn", None) or getattr(principal, "user_arn", None)
         if arn is None or (role := self.resolve(arn, principal)) not in self.blueprint.roles:
             raise SagaError(f"client_as takes a role, a user or a function that the app defines, not {grantee!r}")
-        client = SagaClient(self.host(role), saga=self.world.client.saga)
+        client = SagaClient(self.host(role), saga=self._saga_client.saga)
         # Inside the guard a refusal passes by the client's own `except` clauses, which would rename it.
         for verb in (name for name in vars(SagaClient) if not name.startswith("_")):
-            setattr(client, verb, self.world.guard()(getattr(client, verb)))
+            setattr(client, verb, self.backend.guard()(getattr(client, verb)))
         return client
 
     def invoke(self, function: Any, event: Any) -> Any:
@@ -96,7 +104,7 @@ class LocalStack:
         found = self.blueprint.function(self.resolve(function.function_arn, function))
         if found is None or not found.is_local:
             raise SagaError(f"{function.node.path} has no Python code that is inline, a local folder or a Bundle")
-        with self.world.guard():
+        with self.backend.guard():
             return self.call(found, event)
 
     def unused_grants(self) -> dict[str, list[Grant]]:
@@ -157,19 +165,24 @@ class LocalStack:
 
     def call(self, function: LambdaFunction, event: Any) -> Any:
         self._requests += 1
-        clock = self.world.clock
+        clock = self.backend.clock
         ends = clock.now + function.timeout
         with self._acting(_Actor(function.role, function)):
             return function.invoke(event, f"local-{self._requests}", lambda: ends - clock.now)
 
-    # What the world asks for.
+    # What the backend asks for.
+
+    def send_letter(self, queue: str, body: str) -> None:
+        self.as_role(None, partial(aws.AwsHost(self.client, "", "").send_letter, queue, body))
 
     @contextmanager
     def serving(self, release: Release, own: Function) -> Iterator[tuple[RoleHost, Code | None]]:
         """An invocation of a participant or the control function, by the state machine."""
-        blueprint = self._blueprints[release.name]
+        blueprint = self._blueprints[release.number]
         function = blueprint.own[own.placeholder]
-        self.blueprint.require(self.blueprint.role, Demand("lambda:InvokeFunction", blueprint.values[own.placeholder]))
+        self.blueprint.require(
+            self.blueprint.role, IamRequest("lambda:InvokeFunction", blueprint.values[own.placeholder])
+        )
         with self._acting(_Actor(function.role, function)):
             yield self.host(function.role, told=True), function.code
 
@@ -177,28 +190,28 @@ class LocalStack:
         blueprint = self.blueprint
         if blueprint.is_distributed:
             child = blueprint.arn.replace(":stateMachine:", ":execution:") + "/items:1"
-            blueprint.require(blueprint.role, Demand("states:StartExecution", blueprint.arn))
+            blueprint.require(blueprint.role, IamRequest("states:StartExecution", blueprint.arn))
             for action in ("states:DescribeExecution", "states:StopExecution"):
-                blueprint.require(blueprint.role, Demand(action, child))
+                blueprint.require(blueprint.role, IamRequest(action, child))
 
     def authorize(self, site: Site, release: Release, arguments: Any) -> None:
         """An external call needs its grant whether or not a stub stands in for it."""
-        task, state = self._blueprints[release.name].tasks[site]
+        task, state = self._blueprints[release.number].tasks[site]
         role = self._role_of(state)
         if task.service:
             self.blueprint.check(role, task.service, task.operation, task.request(self.client(task.service), arguments))
         elif task.operation:
-            self.blueprint.require(role, Demand(task.operation, None))
+            self.blueprint.require(role, IamRequest(task.operation, None))
 
     def _role_of(self, state: dict[str, Any]) -> str:
         role: str = state.get("Credentials", {}).get("RoleArn", "")
         if role.startswith("arn:"):
-            self.blueprint.require(self.blueprint.role, Demand("sts:AssumeRole", role))
+            self.blueprint.require(self.blueprint.role, IamRequest("sts:AssumeRole", role))
         return role or self.blueprint.role
 
     def target(self, site: Site, release: Release) -> Stub | None:
         """The real thing behind an external call, if it can be had here."""
-        blueprint = self._blueprints[release.name]
+        blueprint = self._blueprints[release.number]
         task, state = blueprint.tasks[site]
         if task.errors:
             return partial(task.carry_out, self.client(task.service))
@@ -219,6 +232,8 @@ class LocalStack:
             self.blueprint.require(self._actor.role, demand)
         steps = self.blueprint.resources.steps
         named = {owner_of(demand.resource) if demand.resource else None for demand in demands}
+        if self._table and self.blueprint.table in named:
+            self._table.note_request(operation)
         if operation in _CREATIONS:  # The caller has its own idea of something that the app imports.
             self._created.update(filter(None, named))
         elif None in named:  # A listing, or a request that we cannot read.
@@ -250,11 +265,11 @@ _in_force: list[LocalStack] = []
 def _backend_for(machine: str, session: Any = None) -> Any:
     """In place of AwsBackend, so that `SagaClient(arn)` in a trigger or in a user's function finds the local runs."""
     if _in_force and _AwsBackend(machine).machine == _in_force[0].blueprint.arn:
-        return _LocalBackend(machine)
+        return _BackendInForce(machine)
     return _AwsBackend(machine, session)
 
 
-class _LocalBackend:
+class _BackendInForce:
     """A module may keep it for longer than a runner lives, so it looks for the one in force at each use."""
 
     def __init__(self, machine: str) -> None:
@@ -264,25 +279,3 @@ class _LocalBackend:
         if not _in_force:
             raise SagaError("this SagaClient was made in a local run, and no LocalRunner is open any more")
         return getattr(_in_force[0].host(_in_force[0]._actor.role), name)
-
-
-class _OnDynamoDb:
-    """The journal on moto's progress table. The memory store follows each write, since it stands for the stream."""
-
-    def __init__(self, stack: LocalStack) -> None:
-        self._stack = stack
-        self._store = DynamoStore(stack.client, stack.blueprint.values["Table"], stack.blueprint.values["Bucket"])
-
-    def __getattr__(self, name: str) -> Any:
-        # Whoever acts was checked by their RoleHost, and may not be the function that is in force.
-        return lambda *given, **named: self._stack.as_role(None, partial(getattr(self._store, name), *given, **named))
-
-    def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
-        self._stack.as_role(None, partial(self._store.write, partition, writes, effects))
-        self._stack.world.memory.write(partition, writes)
-
-    def forget(self, partition: str) -> None:
-        table, client = self._stack.blueprint.values["Table"], self._stack.client("dynamodb")
-        for name in self._stack.world.memory.partitions.get(partition, ()):
-            key = {"pk": {"S": partition}, "sk": {"S": name}}
-            self._stack.as_role(None, partial(client.delete_item, TableName=table, Key=key))

@@ -1,0 +1,92 @@
+"""Check: the interceptor inside a scenario's faults. It records the calls and writes that really happen."""
+
+from typing import Any
+
+from pydantic_core import to_json
+
+from stepsaga.check.evidence import Call, Evidence
+from stepsaga.journal.values import Values
+from stepsaga.language.plan import Predicate
+from stepsaga.local.interceptors import Interceptor, ItemChange, Proceed
+from stepsaga.local.invocation import FunctionCall
+from stepsaga.local.store import StoreRequest, WriteItems
+from stepsaga.local.trace import Attempt
+from stepsaga.protocol.records import EVENT_PREFIX, partition_of
+from stepsaga.protocol.store import EffectRefused
+from stepsaga.runtime import outbox
+
+
+class Recorder(Interceptor):
+    """Fills in the evidence for the run with this key. The calls of any other run are those of its rival."""
+
+    def __init__(self, key: str, evidence: Evidence) -> None:
+        self._key = key
+        self._partition = partition_of(evidence.traits.plan.name, key)
+        self._evidence = evidence
+        self._calls: dict[Attempt | None, Call] = {}
+        """The call behind each attempt of a participant, whose invocation goes on to record it."""
+
+    def call(self, call: FunctionCall, proceed: Proceed[FunctionCall, Any]) -> Any:
+        attempt, evidence = call.attempt, self._evidence
+        if attempt.role == "probe":
+            return proceed(call)
+        step, seen = attempt.traits, Call(attempt, evidence.next_moment(), call.invocation.release.name)
+        if not step.external:
+            self._calls[attempt] = seen
+        evidence.called(seen) if call.invocation.run == self._key else evidence.rival_calls.append(seen)
+        try:
+            result = proceed(call)
+        except Exception as error:
+            seen.failure = attempt.outcome_of(error)
+            raise
+        finally:
+            evidence.on_effect(seen)
+        if step.external and self._holds(call, step.node.rejected_when, result):
+            seen.failure = "rejected"
+        elif step.external and self._holds(call, step.node.failed_when, result):
+            seen.failure = "failed"
+        return result
+
+    def _holds(self, call: FunctionCall, test: Predicate | None, reply: Any) -> bool:
+        """Judge a stub's reply as the description does, even if the runtime never gets to see the reply."""
+        if test is None:
+            return False
+        journal = self.runner.backend.direct_journal(call.invocation.run)
+        values = Values(journal, "".join(f"{i}#" for i in call.attempt.index))
+        values.reply = to_json(reply, by_alias=True).decode()
+        try:
+            if test.function:
+                return bool(test.function(**values.arguments(test.function, test.arguments)))
+            return values.holds(test.test or {})
+        except Exception:  # A user's predicate may raise anything, and the runtime then fails the step.
+            return False
+
+    def store(self, request: StoreRequest, proceed: Proceed[StoreRequest, Any]) -> Any:
+        if not isinstance(request, WriteItems):
+            return proceed(request)
+        evidence, call = self._evidence, self._calls.get(request.attempt)
+        try:
+            proceed(request)
+        except EffectRefused as refused:
+            if call:
+                call.failure = call.attempt.outcome_of(_error_for(refused, call))
+            raise
+        if request.partition == self._partition:
+            evidence.written(request.writes, request.effects, call)
+        elif call and any(write.item and write.item.get("status") == "done" for write in request.writes):
+            call.recorded = evidence.next_moment()
+        if request.effects:
+            evidence.on_effect(call)
+        return None
+
+    def on_change(self, change: ItemChange) -> None:
+        if change.name.startswith(EVENT_PREFIX):
+            # The relay may be given one change twice, and consumers recognize the repeat by its id.
+            first, again = (list(outbox.events_of(*change)) for _ in range(2))
+            self._evidence.has_unstable_events |= first != again
+
+
+def _error_for(refused: EffectRefused, call: Call) -> Exception:
+    """Return the error that a refused `ctx.write` stands for. By default it is a rejection only if nothing else ran."""
+    write = None if refused.position is None else call.context.writes[refused.position]
+    return refused if write is None or (write.is_default and not call.attempt.traits.exactly_once) else write.otherwise

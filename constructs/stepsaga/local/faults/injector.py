@@ -1,0 +1,272 @@
+"""Faults: the interceptor that names each fault point of a run, and lets the fault that is due there strike."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from random import Random
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from stepsaga.asl import Execution, TaskError
+from stepsaga.client import Run, SagaClient
+from stepsaga.errors import SagaError
+from stepsaga.local.backend import LocalBackend
+from stepsaga.local.faults import offers
+from stepsaga.local.faults.base import START, Fault, Offer, Shuffle
+from stepsaga.local.faults.executions import Rival
+from stepsaga.local.faults.journal import JournalFaultInjector
+from stepsaga.local.faults.points import (
+    CallFault,
+    DeliveryFault,
+    EndFault,
+    LaunchFault,
+    LetterFault,
+    ReplyFault,
+    StartFault,
+    StateFault,
+    WriteFault,
+)
+from stepsaga.local.faults.run import FaultedRun, FaultsGiven
+from stepsaga.local.faults.scenario import ScenarioTracker
+from stepsaga.local.interceptors import DeadLetterSend, ExecutionEnd, ExecutionStart, Interceptor, Proceed, StateEntry
+from stepsaga.local.invocation import FunctionCall, TaskInvocation
+from stepsaga.local.trace import Attempt
+from stepsaga.protocol.failure import label_of
+from stepsaga.protocol.store import Unavailable
+
+if TYPE_CHECKING:
+    from stepsaga.local.runner import LocalRunner
+
+F = TypeVar("F", bound=Fault)
+
+
+class FaultInjector(Interceptor):
+    """Serves `fail=` and `replies=` for all the runs of one runner. It intercepts nothing until a run has either."""
+
+    def __init__(self, runner: LocalRunner, backend: LocalBackend) -> None:
+        self.runner = runner
+        self.backend = backend
+        self.runs: dict[str, FaultedRun] = {}
+        self.journal_down_until = 0.0
+        self.latency: Random | None = None
+        """Once a Shuffle has struck, it draws the time that each request to the journal takes."""
+        self._journal = JournalFaultInjector(self)
+
+    # What the runner asks for.
+
+    def start(self, input: Any, key: str | None, fail: FaultsGiven, replies: Mapping[str, Any] | None) -> str:
+        """Begin a run that meets these faults and replies, and return its key."""
+        if fail is None and not replies:
+            key = self.runner.client.start(input, key=key).key
+            self.runs.pop(key, None)
+            return key
+        return self.start_run(FaultedRun(self, input, fail, replies), key)
+
+    def start_run(self, run: FaultedRun, key: str | None, stored_key: str | None = None) -> str:
+        """Begin this run. A caller that knows the key under which it will be stored saves time by passing it."""
+        if run.scenario is None:
+            return self._add(run, self.runner.client.start(run.input, key=key).key)
+        # A scenario's faults can strike the start itself, so its run must be known by its key beforehand.
+        made_up = self.backend.token()
+        self._add(
+            run, stored_key or self.key_of(run.input, made_up if key is None and not run.traits.plan.key else key)
+        )
+        run.scenario.shuffle_from(START)
+        fault = run.scenario.meet("start", START, offers.AT_START)
+        try:
+            if isinstance(fault, StartFault):
+                fault.at_start(run)
+                return run.key
+            stored_key = run.start_by_client()
+        except Exception:
+            del self.runs[run.key]
+            raise
+        return self._add(self.runs.pop(run.key), stored_key)
+
+    def inject(self, begun: Run, fail: FaultsGiven, replies: Mapping[str, Any] | None) -> None:
+        self._add(FaultedRun(self, begun.input, fail, replies), begun.key)
+
+    def key_of(self, input: Any, key: str | None) -> str:
+        """Return the key that the client gives a run with this input, by starting it where nothing ever runs."""
+        saga, release = self.runner.client.saga, self.backend.versions.latest
+        assert saga is not None
+        scratch = LocalBackend(saga.name, {}, None)
+        scratch.deploy(saga, release)
+        return SagaClient(scratch, saga=saga).start(input, key=key).key
+
+    def _add(self, run: FaultedRun, key: str) -> str:
+        run.key = key
+        self.runs[key] = run
+        self.backend.intercept(self, "faults")
+        if run.scenario or (run.by_step and WriteFault in run.by_step.points):
+            self.backend.intercept(self._journal, "faults")
+        return key
+
+    def finish(self, key: str) -> list[str]:
+        """Once the clock has run out, lift a run's faults and return those that never struck."""
+        run = self.runs.get(key)
+        if run is None:
+            return []
+        header = self.backend.stored_header(key) if run.scenario else None
+        is_stuck = header is not None and "stuck" in header
+        if run.scenario and header and header["status"] in ("completed", "compensated") and not is_stuck:
+            self._at_end(run, run.scenario)
+            is_stuck = "stuck" in (self.backend.stored_header(key) or ())
+        self.journal_down_until = 0
+        if run.scenario and is_stuck:
+            # The scenario may have more faults for after the resume.
+            run.scenario.lasting.clear()
+            unfired, run.by_step = run.unfired(), None
+            return unfired
+        self.runs.pop(run.rival or key, None)
+        self.runs.pop(key, None)
+        if run.scenario:
+            self.latency = None
+        return run.unfired()
+
+    def _at_end(self, run: FaultedRun, scenario: ScenarioTracker) -> None:
+        if not run.has_ended:
+            run.has_ended = True
+            if isinstance(fault := scenario.meet("end", "end", offers.at_end(run.can_have_rival)), EndFault):
+                fault.at_end(run)
+                self.backend.run()
+
+    def shuffle(self, shuffle: Shuffle, at: str) -> None:
+        self.latency = Random(f"{shuffle.seed}{at}")
+        if at == START:
+            self.backend.clock.reseed(shuffle.seed)
+
+    # The fault points.
+
+    def on_state(self, entry: StateEntry) -> None:
+        # A Task's point is met at each delivery. Other states take no time, so a fault there is one at the next.
+        run = self.runs.get(entry.run)
+        is_wait = entry.state in entry.release.traits.wait_states
+        if run and is_wait and (fault := self._fault_at_state(run, entry, "", ())):
+            fault.at_state(run, entry)
+
+    def _fault_at_state(
+        self, run: FaultedRun, entry: StateEntry, step: str, index: tuple[int, ...]
+    ) -> StateFault | None:
+        if not (run.scenario and run.scenario.is_listening):
+            return None
+        header = self.backend.stored_header(run.key)
+        can_cancel = header is None or header["status"] in ("running", "committing")
+        offer = offers.at_state(entry.express, can_cancel, run.can_have_rival)
+        place = f"state {label_of(entry.state, index)}"
+        fault = run.scenario.meet("state", place, offer, "state", step, index, f"state {entry.state}")
+        return fault if isinstance(fault, StateFault) else None
+
+    def deliver(self, invocation: TaskInvocation, proceed: Proceed[TaskInvocation, Any]) -> Any:
+        run = self.runs.get(invocation.run)
+        if run is None:
+            return proceed(invocation)
+        scenario = run.scenario if run.scenario and (run.scenario.is_listening or run.scenario.lasting) else None
+        if scenario or (run.by_step and StateFault in run.by_step.points):
+            self._before_delivery(run, invocation)
+        fault: Fault | None = _by_step(run, DeliveryFault, invocation)
+        if scenario:
+            fault = _meet_task(scenario, "delivery", offers.at_delivery(invocation), invocation) or fault
+        if not isinstance(fault, DeliveryFault):
+            return proceed(invocation)
+        invocation.fault = fault
+        if invocation.site is None:
+            return fault.at_delivery(run, invocation, proceed)
+        attempt = invocation.new_attempt(invocation.site.role)
+        attempt.fault = fault
+        try:
+            return fault.at_delivery(run, invocation, proceed)
+        except TaskError as error:
+            attempt.error = error
+            raise
+        finally:
+            attempt.ended = run.clock.now
+
+    def _before_delivery(self, run: FaultedRun, invocation: TaskInvocation) -> None:
+        entry = StateEntry(run.key, invocation.execution.top, invocation.state, invocation.release, invocation.express)
+        fault = self._fault_at_state(run, entry, invocation.step, invocation.index)
+        if fault is None and (fault := _by_step(run, StateFault, invocation)):
+            if isinstance(fault, Rival) and not run.can_have_rival:
+                raise SagaError("Rival needs a saga whose lock can be shared by runs with different business keys")
+            invocation.fault = fault
+        if fault:
+            fault.at_state(run, entry)
+            if fault.ends_execution:
+                raise TaskError("States.Aborted")  # Nobody hears this: the execution ended before it sent the call.
+
+    def call(self, call: FunctionCall, proceed: Proceed[FunctionCall, Any]) -> Any:
+        invocation, attempt = call.invocation, call.attempt
+        run = self.runs.get(invocation.run)
+        if run is None or attempt.role == "probe":
+            return proceed(call)
+        fault: Fault | None = _by_step(run, CallFault, invocation)
+        # An external call that is late has used up the timeout on which the promises rest.
+        if run.scenario and not (invocation.is_external and isinstance(invocation.fault, DeliveryFault)):
+            offer = offers.at_call(attempt.traits, attempt.role == "action")
+            fault = _meet_task(run.scenario, "call", offer, invocation) or fault
+
+        def call_and_answer(call: FunctionCall) -> Any:
+            result = proceed(call)
+            self._answer(run, attempt)
+            return result
+
+        inner = call_and_answer if attempt.reply_token and attempt.role == "action" else proceed
+        if not isinstance(fault, CallFault):
+            return inner(call)
+        attempt.fault = fault
+        return fault.at_call(run, call, inner)
+
+    def _answer(self, run: FaultedRun, attempt: Attempt) -> None:
+        """A callback step has sent its token out."""
+        fault: Fault | None = None
+        if run.by_step:
+            fault = run.by_step.take(ReplyFault, attempt.step, "action", attempt.index)
+        if run.scenario:
+            # A step that asks again is answered in the same way, until the faults are lifted.
+            place = f"reply to {attempt.label}"
+            if place not in run.asked:
+                run.asked.add(place)
+                offer = offers.at_reply(attempt.traits)
+                run.scenario.meet("reply", place, offer, "reply", attempt.step, attempt.index, always_lasts=True)
+            fault = lasting.fault if (lasting := run.scenario.lasting.get(("reply", place))) else fault
+        if isinstance(fault, ReplyFault):
+            fault.at_reply(run, attempt, run.answer_for(attempt))
+        elif run.has_answer_for(attempt):
+            run.reply(attempt, run.answer_for(attempt))
+
+    def start_execution(
+        self, start: ExecutionStart, proceed: Proceed[ExecutionStart, Execution | None]
+    ) -> Execution | None:
+        run = self.runs.get(start.run)
+        fault = run and run.scenario and run.scenario.meet("launch", "StartExecution", offers.at_launch(start.express))
+        return fault.at_launch(start, proceed) if isinstance(fault, LaunchFault) else proceed(start)
+
+    def end_execution(self, end: ExecutionEnd, proceed: Proceed[ExecutionEnd, None]) -> None:
+        run = self.runs.get(end.run)
+        if run is None or end.execution not in run.unnoticed:
+            proceed(end)
+
+    def send_dead_letter(self, send: DeadLetterSend, proceed: Proceed[DeadLetterSend, None]) -> None:
+        run = self.runs.get(send.letter.run)
+        if run is None or run.scenario is None:
+            return proceed(send)
+        fault = run.scenario.meet("letter", "dead letter", offers.AT_LETTER)
+        if run.clock.now < run.queue_down_until:
+            raise Unavailable("injected")
+        return fault.at_letter(run, send, proceed) if isinstance(fault, LetterFault) else proceed(send)
+
+
+def _by_step(run: FaultedRun, point: type[F], invocation: TaskInvocation) -> F | None:
+    site = invocation.site
+    if site is None or run.by_step is None or point not in run.by_step.points:
+        return None
+    # A list has one entry for each attempt, so an invocation that has met one does not take the next.
+    return run.by_step.take(point, site.step, site.role, invocation.index, invocation.fault is None)
+
+
+def _meet_task(scenario: ScenarioTracker, layer: str, offer: Offer, invocation: TaskInvocation) -> Fault | None:
+    site, index = invocation.site, invocation.index
+    if site is None:
+        state = f"state {invocation.state}"
+        return scenario.meet(layer, label_of(state, index), offer, "state", invocation.step, index, state)
+    place = ("" if site.role == "action" else "undo ") + label_of(site.step, index)
+    return scenario.meet(layer, place, offer, site.role, site.step, index)

@@ -1,0 +1,75 @@
+"""Faults: which of them can strike at each kind of point in a scenario. docs/testing.md has the same as a table."""
+
+from functools import cache, lru_cache
+
+from stepsaga.local import faults as f
+from stepsaga.local.faults.base import Fault, Offer
+from stepsaga.local.invocation import TaskInvocation
+from stepsaga.local.traits import StepTraits
+
+AT_START = Offer((), (f.StartDirectly(),))
+AT_LETTER = Offer((f.LetterRefused(), f.LetterReplyLost(), f.QueueDown()))
+
+_DELIVERIES = (f.LostReply(), f.Late(), f.Duplicate())
+_AT_PARTICIPANT = Offer(_DELIVERIES, (f.Throttle(),), (f.JustLate(), f.LateDuplicate(), f.Unreachable()))
+_AT_EXTERNAL = Offer((f.Throttle(), f.LostReply(), f.Late()))
+_AT_CONTROL = Offer(_DELIVERIES, (), (f.Throttle(), f.JustLate(), f.LateDuplicate()))
+# The timeout of the state that waits for a reply is the wait itself, which NoReply already runs out.
+_AT_LISTENER = Offer((f.LostReply(), f.Duplicate()), (), (f.Throttle(), f.LateDuplicate()))
+
+
+def at_delivery(invocation: TaskInvocation) -> Offer:
+    if invocation.site:
+        return _AT_EXTERNAL if invocation.is_external else _AT_PARTICIPANT
+    return _AT_LISTENER if invocation.resource.endswith("waitForTaskToken") else _AT_CONTROL
+
+
+@lru_cache(maxsize=1_024)
+def at_call(step: StepTraits, is_action: bool) -> Offer:
+    paired: list[Fault] = [f.Reject()] if not step.external or step.external.rejects else []
+    if is_action:
+        paired += [f.Raise(name) for name in step.caught]
+    paired += [f.Fail(), f.CrashBeforeEffect(), f.CrashAfterEffect(), f.StopInFlight()]
+    if is_action:
+        paired += [f.FailAfterEffect(), f.CancelInFlight()]
+    if step.external and (step.repeatable or not is_action):
+        paired.append(f.Duplicate())
+    return Offer(tuple(paired), (f.Timeout(),), (f.ErrorAfterEffect(),))
+
+
+def at_reply(step: StepTraits) -> Offer:
+    named = [f.RejectReply(error) for error in step.caught if error != "ReplyTimeout"]
+    return Offer((f.NoReply(), f.RejectReply(), *named, f.LateReply(), f.DuplicateReply()), (f.EarlyReply(),))
+
+
+@cache
+def at_write(in_invocation: bool, is_call_record: bool, concurrent: bool) -> Offer:
+    # With nothing else under way, the retry that follows a refusal or a lost reply leaves no trace of it.
+    paired: tuple[Fault, ...] = (f.WriteReplyLost(), f.SlowWrite()) if concurrent else ()
+    alone: tuple[Fault, ...] = (f.WriteRefused(),) if concurrent else (f.WriteRefused(), f.WriteReplyLost())
+    if not in_invocation:
+        return Offer((*paired, f.Outage()), alone)
+    rare = (f.CrashBeforeWrite(), f.LateWrite(), f.LongOutage())
+    # Around a step's own record, these leave what CrashBeforeEffect, CrashAfterEffect, LostReply or Throttle does.
+    midway = (f.Outage(), f.CrashAfterWrite())
+    return Offer(paired, alone + midway, rare) if is_call_record else Offer(paired + midway, alone, rare)
+
+
+@cache
+def at_state(express: bool, can_cancel: bool, can_have_rival: bool) -> Offer:
+    paired = (f.SecondExecution(), *[f.Cancel()] * can_cancel, *[f.Rival()] * can_have_rival)
+    # A cancel that comes too late changes nothing.
+    alone = (f.Redeploy(), *[f.Cancel()] * (not can_cancel))
+    if express:
+        return Offer((f.Lost(), *paired), alone)
+    return Offer((f.Stop(), *paired), (f.StopUnnoticed(), f.Lost(), f.Redrive(), *alone), (f.RedriveAtOnce(),))
+
+
+@cache
+def at_launch(express: bool) -> Offer:
+    return Offer((f.StartRefused(), f.StartTwice() if express else f.StartReplyLost()))
+
+
+@cache
+def at_end(can_have_rival: bool) -> Offer:
+    return Offer((), (f.Cancel(), f.StartAgain(), *[f.Rival()] * can_have_rival))

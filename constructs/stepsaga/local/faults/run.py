@@ -1,0 +1,165 @@
+"""Faults: one run that was given `fail=` or `replies=`, and the people and services that act on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from stepsaga.asl import Execution
+from stepsaga.errors import InvalidInput, Refused, SagaError, UnknownRun
+from stepsaga.local.faults.base import Injection
+from stepsaga.local.faults.by_step import StepFaults, require_names
+from stepsaga.local.faults.names import parse_scenario
+from stepsaga.local.faults.points import WriteFault
+from stepsaga.local.faults.scenario import ScenarioTracker
+from stepsaga.local.trace import Attempt, SentReply
+from stepsaga.protocol.store import Unavailable
+
+if TYPE_CHECKING:
+    from stepsaga.local.faults.injector import FaultInjector
+
+T = TypeVar("T")
+
+FaultsGiven = Mapping[str, Any] | str | Iterable[Injection | str | Mapping[str, Any]] | None
+"""What `fail=` takes."""
+
+_REPLY_DELAY = 1.0
+# In a scenario a reply overtakes the status event of a stop that came with the request, which takes a second.
+_REPLY_DELAY_IN_A_SCENARIO = 0.5
+
+
+class FaultedRun:
+    """Holds what one run is to meet, and gives its faults the means to act.
+
+    Attributes:
+        by_step: The faults that were given by a step's name, if any.
+        scenario: The faults that were given by place, if any. A run in a scenario has every callback answered.
+        was_cancelled: Whether a fault's cancel was accepted.
+        rival: The key of the run that a `Rival` started, if one did.
+    """
+
+    key: str
+
+    def __init__(
+        self,
+        injector: FaultInjector,
+        input: Any,
+        fail: FaultsGiven | ScenarioTracker,
+        replies: Mapping[str, Any] | None,
+    ) -> None:
+        self.injector = injector
+        self.backend = injector.backend
+        self.clock = self.backend.clock
+        self.input = input
+        release = self.backend.versions.latest
+        self.traits = release.traits
+        self.replies = dict(replies or {})
+        if replies:
+            callbacks = [name for name, step in self.traits.steps.items() if step.node.reply_within]
+            require_names(replies, callbacks, "callback step", callbacks)
+        by_step, self.scenario = _sorted_out(fail)
+        self.by_step = StepFaults(release.compiled, by_step) if by_step else None
+        if self.scenario:
+            self.scenario.now = lambda: self.clock.now
+            self.scenario.is_concurrent = self.is_concurrent
+            self.scenario.on_shuffle = injector.shuffle
+        self.was_cancelled = False
+        self.rival: str | None = None
+        self.queue_down_until = 0.0
+        self.unnoticed: set[Execution] = set()
+        """The executions whose status event is lost."""
+        self.asked: set[str] = set()
+        """The callback steps and items that have asked for a reply."""
+        self.writes_met: dict[str, WriteFault | None] = {}
+        """The fault that struck each write, by the write's version."""
+        self.has_ended = False
+
+    @property
+    def running_executions(self) -> int:
+        return sum(execution.status == "RUNNING" for execution in self.backend.trace(self.key).executions)
+
+    def is_concurrent(self) -> bool:
+        """Return whether more than one thing is under way."""
+        return self.clock.active_threads > 1 or self.running_executions > 1
+
+    @cached_property
+    def _rival_input(self) -> Any:
+        return self.traits.rival_input(self.input)
+
+    @property
+    def can_have_rival(self) -> bool:
+        return self.rival is None and self._rival_input is not None
+
+    def unfired(self) -> list[str]:
+        by_place = map(str, self.scenario.unfired if self.scenario else ())
+        return [*(self.by_step.unfired() if self.by_step else ()), *by_place]
+
+    def insist(self, request: Callable[[], T]) -> T:
+        """Make a request as a person or another service would, who keeps trying while the journal is down."""
+        while True:
+            with suppress(Unavailable):
+                return request()
+            self.backend.sleep(max(self.injector.journal_down_until - self.clock.now, 1))
+
+    def start_by_client(self) -> str:
+        start = partial(self.injector.runner.client.start, self.input, key=None if self.traits.plan.key else self.key)
+        return self.insist(start).key
+
+    def cancel(self) -> None:
+        with suppress(Refused, UnknownRun):
+            self.insist(partial(self.injector.runner.client.cancel, self.key))
+            self.was_cancelled = True
+
+    def start_rival(self) -> None:
+        # The rival's key is made up, and the saga's model may refuse it.
+        with suppress(InvalidInput):
+            rival = FaultedRun(self.injector, self._rival_input, None, self._every_reply())
+            rival.key = self.injector.key_of(rival.input, None if self.traits.plan.key else f"{self.key}-rival")
+            self.injector.runs[rival.key] = rival
+            self.rival = rival.start_by_client()
+
+    def _every_reply(self) -> dict[str, Any]:
+        steps = self.traits.steps.items()
+        return {name: step.smallest_reply for name, step in steps if step.node.reply_within} | self.replies
+
+    def has_answer_for(self, attempt: Attempt) -> bool:
+        return self.scenario is not None or attempt.label in self.replies or attempt.step in self.replies
+
+    def answer_for(self, attempt: Attempt) -> Any:
+        """Return the reply that `replies=` has for a callback step or its item, or else the least that fits."""
+        names = [name for name in (attempt.label, attempt.step) if name in self.replies]
+        return self.replies[names[0]] if names else attempt.traits.smallest_reply
+
+    def reply(self, attempt: Attempt, answer: Any, delay: float | None = None) -> None:
+        """Answer a callback step after `delay` seconds, or else promptly. An exception rejects it."""
+        promptly = _REPLY_DELAY_IN_A_SCENARIO if self.scenario else _REPLY_DELAY
+        self.clock.spawn(partial(self._send_reply, attempt, answer), promptly if delay is None else delay)
+
+    def _send_reply(self, attempt: Attempt, answer: Any) -> None:
+        client, at, success = self.injector.runner.client, self.backend.next_moment(), not isinstance(answer, Exception)
+        delivery = self.insist(partial(client.reply if success else client.reject, attempt.reply_token, answer))
+        self.backend.trace(self.key).replies.append(SentReply(attempt, at, success, delivery))
+
+
+def _sorted_out(fail: FaultsGiven | ScenarioTracker) -> tuple[Mapping[str, Any], ScenarioTracker | None]:
+    """Split what `fail=` was given into the faults by step and the scenario."""
+    if fail is None or isinstance(fail, Mapping):
+        return fail or {}, None
+    if isinstance(fail, ScenarioTracker):
+        return {}, fail
+    by_step: dict[str, Any] = {}
+    by_place: list[Injection] = []
+    for part in fail if isinstance(fail, Iterable) and not isinstance(fail, str) else [fail]:
+        if isinstance(part, Mapping):
+            by_step |= part
+        elif isinstance(part, str):
+            by_place += parse_scenario(part)
+        elif isinstance(part, Injection):
+            by_place.append(part)
+        else:
+            raise SagaError(
+                f"fail= takes a dict by step, such as {{'ship': ...}}, or a scenario's id or faults, not {part!r}"
+            )
+    return by_step, ScenarioTracker(tuple(by_place))

@@ -1,0 +1,196 @@
+"""Local runs: carries one task from the simulator to a handler or a stub, as Lambda would."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from greenlet import getcurrent
+from pydantic_core import to_jsonable_python
+
+from stepsaga.asl import Execution, TaskError
+from stepsaga.compiler import Function
+from stepsaga.language.context import Context
+from stepsaga.language.steps import ParticipantStep
+from stepsaga.local import payloads
+from stepsaga.local.interceptors import ExecutionStart
+from stepsaga.local.trace import Attempt, Crash
+from stepsaga.protocol import signals
+from stepsaga.protocol.records import positions
+from stepsaga.runtime.code import Code, Role
+from stepsaga.runtime.handler import handle, read_call
+from stepsaga.runtime.participant import finding
+
+if TYPE_CHECKING:
+    from stepsaga.local.backend import LocalBackend
+    from stepsaga.local.faults.base import Fault
+
+# A call takes a little virtual time, so that branches, items and duplicates really overlap.
+CALL_SECONDS = 0.01
+
+
+class TaskInvocation:
+    """One attempt of a Task state to invoke a participant, the control function or an external target.
+
+    Attributes:
+        run: The run's business key.
+        execution: The execution that waits for the answer.
+        state: The name of the state.
+        resource: The state's `Resource`.
+        arguments: The state's `Arguments`, evaluated. They must be left as they are.
+        input: The state's input.
+        index: The item of each loop that the state is in.
+        site: The step and the role that the state calls, or None for a state of the control function.
+        is_external: Whether it calls an existing Lambda or an AWS task.
+        timeout: How many seconds the state waits for an answer.
+        fault: The fault that struck the invocation outside the user's function, if one did.
+    """
+
+    def __init__(
+        self,
+        backend: LocalBackend,
+        start: ExecutionStart,
+        execution: Execution,
+        state: str,
+        resource: str,
+        arguments: Any,
+    ) -> None:
+        compiled = start.release.compiled
+        self._backend = backend
+        self.run = start.run
+        self.release = start.release
+        self.express = start.express
+        self.execution = execution
+        self.state = state
+        self.resource = resource
+        self.arguments = arguments
+        self.site = site = compiled.sites.get(state)
+        self.is_external = site is not None and site.external
+        self._function = function = None if self.is_external else payloads.invoked_function(compiled, arguments)
+        self.timeout = site.timeout if site else function.timeout if function else 0
+        self.input = execution.task_input if self.is_external else payloads.state_input(arguments)
+        self.index = positions(self.input.get("index", ""))
+        self.fault: Fault | None = None
+        self._ends = 0.0
+
+    @property
+    def step(self) -> str:
+        """The step that the state belongs to, or an empty string."""
+        return self.site.step if self.site else payloads.step_served(self.arguments)
+
+    @property
+    def time_left(self) -> float:
+        """How many seconds remain before Lambda kills the invocation."""
+        return max(self._ends - self._backend.clock.now - 0.001, 0)
+
+    def new_attempt(self, role: Role) -> Attempt:
+        """Add an attempt at this state's step to the run's trace."""
+        site, backend = self.site, self._backend
+        assert site is not None
+        traits = self.release.traits.steps[site.step]
+        attempt = Attempt(site.step, self.index, role, site.call, backend.clock.now, traits, backend.next_moment())
+        backend.trace(self.run).attempts.append(attempt)
+        return attempt
+
+    def invoke(self) -> Any:
+        """Run the handler or the stub, and return or raise what Step Functions would hear."""
+        backend, function, thread = self._backend, self._function, getcurrent()
+        self._ends = backend.clock.now + (function.timeout if function else self.timeout)
+        backend.handling[thread] = self, None
+        try:
+            reply = self._handle(function) if function else self._call_stub()
+        except Crash as crash:
+            raise _lambda_error(crash.error, "the process died") from None
+        except TaskError:
+            raise
+        except Exception as error:
+            if function and not isinstance(error, signals.Signal):
+                raise  # This is a bug in stepsaga's runtime, and the state's retrier would hide it.
+            raise _lambda_error(type(error).__name__, str(error)) from None
+        finally:
+            del backend.handling[thread]
+        return {"Payload": reply, "StatusCode": 200} if ":lambda:invoke" in self.resource else reply
+
+    def _handle(self, function: Function) -> Any:
+        event, calls, stack = self.arguments["Payload"], self.release.calls, self._backend.stack
+        call = calls.get(self.state) or calls.setdefault(self.state, read_call(event))
+        code = Code(function.participant.steps if function.participant else {}, function.needs.get)
+        if stack is None:
+            return handle(call, event, self._backend, _InterceptedCode(code, self), function.timeout * 1000)
+        with stack.serving(self.release, function) as (host, bundled):
+            return handle(call, event, host, _InterceptedCode(bundled or code, self), function.timeout * 1000)
+
+    def _call_stub(self) -> Any:
+        site, backend = self.site, self._backend
+        assert site is not None
+        is_function = not self.release.compiled.externals[site.call].is_task
+        # The simulator still uses the arguments, and unlike our handlers a user's stub may change what it is given.
+        given = deepcopy(self.arguments["Payload"] if is_function else self.arguments)
+        if backend.stack:
+            backend.stack.authorize(site, self.release, self.arguments)
+        stub = backend.stub(site, self.release)
+        reply = to_jsonable_python(self.call_function(site.role, partial(stub, given), given), by_alias=True)
+        if self.resource.endswith(".waitForTaskToken"):
+            self._send_task_success(reply)
+        return reply
+
+    def _send_task_success(self, reply: Any) -> None:
+        """A stub stands for the worker that is handed the task token, so its answer is what that worker sends."""
+        machine, sent = self.execution.machine, json.dumps(self.arguments)
+        for token in [token for token in machine.callbacks if token in sent]:
+            machine.send_task_success(token, reply)
+
+    def call_function(
+        self, role: Role, function: Callable[[], Any], arguments: Any, context: Context | None = None
+    ) -> Any:
+        """Call the user's code through the interceptors, and record the attempt."""
+        backend, attempt = self._backend, self.new_attempt(role)
+        attempt.arguments = arguments
+        if context:
+            attempt.idempotency_key, attempt.reply_token = context.idempotency_key, context.reply_token
+        backend.handling[getcurrent()] = self, attempt
+        try:
+            backend.clock.sleep(CALL_SECONDS)
+            return backend.call(FunctionCall(self, attempt, function))
+        except (Exception, Crash) as error:
+            attempt.error = error
+            raise
+        finally:
+            attempt.ended = backend.clock.now
+
+
+@dataclass(slots=True)
+class FunctionCall:
+    """A call of the user's code. `attempt` has the step, the role and the arguments, and `function` takes none."""
+
+    invocation: TaskInvocation
+    attempt: Attempt
+    function: Callable[[], Any]
+
+    def run(self) -> Any:
+        attempt = self.attempt
+        attempt.ran = True
+        try:
+            attempt.result = self.function()
+        except SystemExit:
+            raise Crash from None  # On Lambda it would end the function's process, and here it must not end ours.
+        if attempt.role == "probe" and isinstance(step := attempt.traits.node.step, ParticipantStep):
+            attempt.found, _ = finding(step.functions.action, attempt.result)
+        return attempt.result
+
+
+class _InterceptedCode(Code):
+    def __init__(self, code: Code, invocation: TaskInvocation) -> None:
+        vars(self).update(vars(code))
+        self._invocation = invocation
+
+    def call(self, role: Role, function: Callable[..., Any], arguments: dict[str, Any], context: Context) -> Any:
+        return self._invocation.call_function(role, partial(function, **arguments), arguments, context)
+
+
+def _lambda_error(name: str, message: str) -> TaskError:
+    return TaskError(name, json.dumps({"errorMessage": message, "errorType": name}))

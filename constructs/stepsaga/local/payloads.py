@@ -1,0 +1,44 @@
+"""Local runs: the only functions that look inside what the compiler writes. Change them when its output changes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from stepsaga.compiler import Compiled, Function
+from stepsaga.language.plan import Plan, StepNode
+
+
+def invoked_function(compiled: Compiled, arguments: Any) -> Function:
+    """Return the participant's or the control function that a task with these arguments invokes."""
+    return compiled.functions[arguments["FunctionName"].removeprefix("${").removesuffix("}")]
+
+
+def state_input(arguments: Any) -> dict[str, Any]:
+    """Return the state's input, which a task passes on to one of our functions."""
+    given: dict[str, Any] = arguments["Payload"]["state"]
+    return given
+
+
+def step_served(arguments: Any) -> str:
+    """Return the name of the step that an invocation of the control function works for, or an empty string."""
+    call = arguments["Payload"]["call"]
+    name: str = (call.get("external") or call.get("settles") or call).get("step", {}).get("name", "")
+    return name
+
+
+def lock_uses_business_key(plan: Plan) -> bool:
+    """Return whether the lock's name is made from the business key, so that no two runs can share it."""
+    return any(list(source["path"]) == plan.key for source in _sources_in(plan.lock) if "path" in source)
+
+
+def compensation_reads_failure(node: StepNode) -> bool:
+    """Return whether an argument of the step's compensation comes from the failure that caused the rollback."""
+    arguments = node.compensation.arguments if node.compensation else {}
+    return any("failure" in source for source in _sources_in(arguments))
+
+
+def _sources_in(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _sources_in(inner)

@@ -1,0 +1,120 @@
+"""Local runs: each request to the journal's store as a value, so that it can pass through interceptors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from stepsaga.protocol.store import Entry, Item, Store, Window, Write
+
+if TYPE_CHECKING:
+    from stepsaga.local.invocation import TaskInvocation
+    from stepsaga.local.trace import Attempt
+
+
+@dataclass(slots=True)
+class StoreRequest:
+    """One request. Use `dataclasses.replace` to pass on a changed copy."""
+
+    invocation: TaskInvocation | None = field(default=None, kw_only=True)
+    """The invocation that makes the request, or None for the client and the watchdog."""
+    attempt: Attempt | None = field(default=None, kw_only=True)
+    """The invocation's latest attempt at a user's function, if it has made one."""
+
+    def send_to(self, store: Store) -> Any:
+        """Make this request of a store, and return the answer."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class ReadItems(StoreRequest):
+    """Reads the item at each (partition, name). The answer is a list, with None for an absent item."""
+
+    keys: Sequence[tuple[str, str]]
+
+    def send_to(self, store: Store) -> list[Item | None]:
+        return store.read(self.keys)
+
+
+@dataclass(slots=True)
+class QueryItems(StoreRequest):
+    """Reads a partition's items whose names start with the prefix. The answer is a dict by name."""
+
+    partition: str
+    prefix: str
+
+    def send_to(self, store: Store) -> dict[str, Item]:
+        return store.query(self.partition, self.prefix)
+
+
+@dataclass(slots=True)
+class WriteItems(StoreRequest):
+    """Writes journal items in one transaction with `effects`, which a step handed to `ctx.write`."""
+
+    partition: str
+    writes: Sequence[Write]
+    effects: Sequence[Item] = ()
+
+    def send_to(self, store: Store) -> None:
+        store.write(self.partition, self.writes, self.effects)
+
+
+@dataclass(slots=True)
+class QueryIndex(StoreRequest):
+    """Reads one page of the index of runs."""
+
+    window: Window
+
+    def send_to(self, store: Store) -> list[Entry]:
+        return store.listed(self.window)
+
+
+@dataclass(slots=True)
+class PutBlob(StoreRequest):
+    """Puts a large value in the bucket."""
+
+    key: str
+    text: str
+
+    def send_to(self, store: Store) -> None:
+        store.put_blob(self.key, self.text)
+
+
+@dataclass(slots=True)
+class GetBlob(StoreRequest):
+    """Gets a large value from the bucket."""
+
+    key: str
+
+    def send_to(self, store: Store) -> str:
+        return store.get_blob(self.key)
+
+
+class RequestStore:
+    """A Store that turns each call into a StoreRequest, and hands it to `send`."""
+
+    def __init__(self, send: Callable[[StoreRequest], Any]) -> None:
+        self._send = send
+
+    def read(self, keys: Sequence[tuple[str, str]]) -> list[Item | None]:
+        items: list[Item | None] = self._send(ReadItems(keys))
+        return items
+
+    def query(self, partition: str, prefix: str) -> dict[str, Item]:
+        items: dict[str, Item] = self._send(QueryItems(partition, prefix))
+        return items
+
+    def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
+        self._send(WriteItems(partition, writes, effects))
+
+    def listed(self, window: Window) -> list[Entry]:
+        entries: list[Entry] = self._send(QueryIndex(window))
+        return entries
+
+    def put_blob(self, key: str, text: str) -> None:
+        self._send(PutBlob(key, text))
+
+    def get_blob(self, key: str) -> str:
+        text: str = self._send(GetBlob(key))
+        return text

@@ -1,0 +1,138 @@
+"""Local runs: what a saga's description says about each step, for injecting errors and classifying attempts."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from stepsaga.asl import TaskError
+from stepsaga.compiler import Compiled
+from stepsaga.compiler.states import states_in
+from stepsaga.errors import Rejected
+from stepsaga.language import plan, words
+from stepsaga.language.plan import StepNode
+from stepsaga.language.saga import Saga
+from stepsaga.language.steps import External, ParticipantStep, Step
+from stepsaga.local import payloads
+from stepsaga.local.stubs import example
+from stepsaga.serialization.shapes import dig
+
+
+class InjectedError(Exception):
+    """Stands for any exception that a function might raise."""
+
+
+@dataclass(eq=False)
+class StepTraits:
+    """What is known of one step before it runs."""
+
+    node: StepNode
+    caught: list[str] = field(default_factory=list)
+    """The errors that the attempts around it name."""
+    job: bool = False
+    """Whether it is a `.sync` task, which only its binding shows."""
+
+    @cached_property
+    def external(self) -> Step | None:
+        """The step's description, if it is an existing Lambda or an AWS task."""
+        return self.node.step if isinstance(self.node.step, Step) else None
+
+    @cached_property
+    def exactly_once(self) -> bool:
+        return isinstance(self.node.step, ParticipantStep) and bool(self.node.step.options.get("exactly_once"))
+
+    @cached_property
+    def repeatable(self) -> bool:
+        return self.external is None or self.external.idempotent
+
+    @cached_property
+    def smallest_reply(self) -> Any:
+        """The least value that fits what a callback step expects."""
+        return example(self.node.returns)
+
+    def is_rejection(self, error: BaseException | None) -> bool:
+        """Return whether this error, raised by the step, says that the step changed nothing."""
+        if self.external:
+            return (error.error if isinstance(error, TaskError) else type(error).__name__) in self.external.rejects
+        return isinstance(error, Rejected)
+
+
+class SagaTraits:
+    """What is known of one compiled saga before it runs. It keeps no reference to the Saga, which caches it."""
+
+    def __init__(self, saga: Saga, compiled: Compiled) -> None:
+        self.plan = saga.plan
+        self.steps = {node.name: StepTraits(node) for node in plan.steps_in(saga.plan.body)}
+        self.wait_states: set[str] = set()
+        named: list[type[Exception]] = [Rejected, InjectedError, *_exception_classes_in(saga)]
+        self._exception_classes = {kind.__name__: kind for kind in named}
+        for node in plan.walk(saga.plan.body):
+            if isinstance(node, plan.AttemptNode):
+                for step in plan.steps_in(node.body):
+                    caught = self.steps[step.name].caught
+                    caught += [name for names in node.errors for name in names if name not in caught]
+        for name, state in states_in(compiled.definition):
+            if state["Type"] == "Wait":
+                self.wait_states.add(name)
+            elif ".sync" in state.get("Resource", "") and compiled.sites[name].role == "action":
+                self.steps[compiled.sites[name].step].job = True
+
+    @cached_property
+    def has_pivot(self) -> bool:
+        return any(step.node.phase != "before" for step in self.steps.values())
+
+    @cached_property
+    def reads_failure(self) -> bool:
+        """Whether a compensation is told why the run went back. An AWS task's own expressions may read it."""
+        undone = [(step.node, step.node.compensation) for step in self.steps.values() if step.node.compensation]
+        return any(
+            payloads.compensation_reads_failure(node) or not isinstance(undo.target, External | None)
+            for node, undo in undone
+        )
+
+    def error(self, step: str, name: str) -> Exception:
+        """Return an error with this name, as the step would raise it."""
+        if self.steps[step].external:
+            return TaskError(name, "injected")
+        # A user's exception may need arguments. This subclass has its name and its base classes, and needs none.
+        plain = {"__init__": Exception.__init__, "__str__": Exception.__str__}
+        error: Exception = type(name, (self._exception_classes.get(name, Exception),), plain)("injected")
+        return error
+
+    def rival_input(self, input: Any) -> Any:
+        """Return the input of another run that wants the same lock, or None if there can be no such run."""
+        lock, path = self.plan.lock, self.plan.key
+        if lock is None:
+            return None
+        rival = to_jsonable_python(as_json(input))  # A copy, since it is changed below.
+        if path is None:
+            return rival
+        key = dig(rival, path)
+        if not isinstance(key, str | int) or payloads.lock_uses_business_key(self.plan):
+            return None
+        dig(rival, path[:-1])[path[-1]] = key + 1 if isinstance(key, int) else key[:-1] + "01"[key[-1:] == "0"]
+        return rival
+
+
+def as_json(input: Any) -> Any:
+    """Return a run's input as someone would paste it into the console."""
+    return to_jsonable_python(input, by_alias=True, round_trip=True)
+
+
+def _exception_classes_in(item: object) -> Iterator[type[Exception]]:
+    """Yield the exception classes that a description's attempts name. A plan keeps only their names."""
+    if isinstance(item, type) and issubclass(item, Exception):
+        yield item
+    inside: Any = ()
+    if isinstance(item, Saga):
+        inside = item.steps
+    elif isinstance(item, words.Word):
+        inside = vars(item).values()
+    elif isinstance(item, Mapping):
+        inside = item.items()
+    elif isinstance(item, list | tuple):
+        inside = item
+    for part in inside:
+        yield from _exception_classes_in(part)

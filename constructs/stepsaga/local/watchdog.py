@@ -1,0 +1,98 @@
+"""Local runs: the two EventBridge rules that invoke the watchdog, for status events and on a schedule."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from stepsaga.asl.clock import Timer
+from stepsaga.errors import SagaError
+from stepsaga.journal.host import Backend
+from stepsaga.local.interceptors import ExecutionEnd
+from stepsaga.protocol.records import SHARDS, list_name
+from stepsaga.protocol.store import Item, Unavailable
+from stepsaga.runtime import watchdog
+
+if TYPE_CHECKING:
+    from stepsaga.local.backend import LocalBackend
+
+_SCHEDULE_SECONDS = 60
+_SCAN_SECONDS = 55
+_EVENT_DELAY = 1.0
+
+
+class WatchdogRules:
+    """Skips the minutes in which no run is due, so that the clock runs out once every run has ended."""
+
+    def __init__(self, backend: LocalBackend, saga: str) -> None:
+        self.threads = 0
+        """How many of the clock's threads are the watchdog's."""
+        self._backend = backend
+        self._clock = backend.clock
+        self._open_lists = {list_name(saga, "open", shard) for shard in range(SHARDS)}
+        self._due: dict[str, float] = {}
+        """When each open run is next due, in seconds."""
+        self._next_scan: tuple[float, Timer] | None = None
+
+    @property
+    def _host(self) -> Backend:
+        stack = self._backend.stack
+        return stack.host(stack.blueprint.watchdog.role) if stack else self._backend
+
+    def send_status_event(self, end: ExecutionEnd) -> None:
+        """Tell the watchdog of an execution that did not succeed. Express executions have no status events."""
+        execution = end.execution
+        if execution.status != "SUCCEEDED" and not end.express:
+            detail = {"name": execution.name, "status": execution.status, "error": execution.error}
+            self.threads += 1
+            self._clock.spawn(partial(self._on_event, {**detail, "input": json.dumps(execution.input)}), _EVENT_DELAY)
+
+    def _on_event(self, detail: dict[str, Any]) -> None:
+        with suppress(Unavailable):
+            watchdog.on_status_event(self._host, detail)
+        self.threads -= 1
+
+    def follow(self, header: Item) -> None:
+        """Bring the schedule up to date with a header that was written."""
+        if header["listed"] in self._open_lists:
+            due = self._due[header["run"]] = header["due"] / 1000
+            self._schedule(due)
+        elif self._due.pop(header["run"], None) is not None and not self._due and self._next_scan:
+            self._next_scan[1].cancel()
+            self._next_scan = None
+
+    def reset(self, headers: Iterable[Item]) -> None:
+        """Make the schedule anew from all the headers in the table."""
+        self._due.clear()
+        for header in headers:
+            self.follow(header)
+
+    def forget(self, run: str) -> None:
+        self._due.pop(run, None)
+
+    def _schedule(self, due: float) -> None:
+        at = math.ceil(max(due, self._clock.now + 1) / _SCHEDULE_SECONDS) * _SCHEDULE_SECONDS
+        if self._next_scan is None or at < self._next_scan[0]:
+            if self._next_scan:
+                self._next_scan[1].cancel()
+            self._next_scan = at, self._clock.call_later(at - self._clock.now, partial(self._clock.spawn, self._tick))
+
+    def _tick(self) -> None:
+        self._next_scan = None
+        self.threads += 1
+        try:
+            self._backend.scan(self._backend.now() + _SCAN_SECONDS * 1000)
+        except (Unavailable, SagaError) as error:
+            if not isinstance(error.__cause__ or error, Unavailable):
+                raise
+        finally:
+            self.threads -= 1
+            if self._due:
+                self._schedule(min(self._due.values()))
+
+    def scan(self, until: int) -> None:
+        watchdog.sweep(self._host, until=until)
