@@ -1,4 +1,4 @@
-"""Client: the verbs."""
+"""Client: `SagaClient`, which starts runs, reads them, and gives operators their verbs."""
 
 from __future__ import annotations
 
@@ -31,13 +31,15 @@ if TYPE_CHECKING:
     from stepsaga.client.moves import Move
     from stepsaga.language.saga import Saga
 
-# An Express execution cannot be asked about, and is certainly over after five minutes.
+# DescribeExecution does not know Express executions, so the watchdog first looks when one is certain to have ended.
 _EXPRESS_CHECK = 330_000
 _NO_RESULT: Any = object()
 
 
 @dataclass(frozen=True)
 class Page(Sequence[Run]):
+    """One page of `SagaClient.list`. It is a sequence of runs."""
+
     runs: list[Run]
     cursor: str | None
     """Pass it to `list` for the next page. None on the last."""
@@ -50,10 +52,17 @@ class Page(Sequence[Run]):
 
 
 class SagaClient:
-    """`machine` is the Standard state machine's ARN, and `session` a boto3 session.
+    """Starts, watches and operates the runs of one deployed saga.
 
-    With `saga`, input is checked by its model, validators included, and results come back typed.
-    `input_model` gives the first of those to code that does not import the saga.
+    Every method that takes a `key` takes a run's business key, as text or as a value of the key field's own type, and
+    raises `UnknownRun` if there is no such run.
+
+    Args:
+        machine: The ARN of the saga's Standard state machine.
+        saga: The saga itself. Inputs and replies are then checked by its models, validators included, and results come
+            back as its types. Without it they are checked by the JSON Schemas in the definition.
+        input_model: The input's model alone, for code that does not import the saga.
+        session: The boto3 session to use, in place of the default one.
     """
 
     def __init__(
@@ -86,9 +95,18 @@ class SagaClient:
         return Run(journal, self.backend.deployment.outline, self.saga, self.backend)
 
     def start(self, input: Any, *, key: object = None, wait: bool = False) -> Run:
-        """Begin a run, or return the one that has this business key. `key` is for a saga that names none.
+        """Begin a run, or return the run that already has this business key and input.
 
         Once this returns, the run is in the journal and will be finished, even if its execution never starts.
+
+        Args:
+            input: The input, as its model or as plain values.
+            key: The business key, for a saga that names none. Without one, each start is a new run.
+            wait: Whether to return only when the run is completed, compensated or stuck.
+
+        Raises:
+            InvalidInput: The input does not fit its model.
+            KeyConflict: A run with this key has other input.
         """
         backend, deployment = self.backend, self.backend.deployment
         admitted = admit(deployment.opening, encode(input, "the input"), self._input_type)
@@ -120,10 +138,23 @@ class SagaClient:
         return self.wait(journal.run) if wait else self._run(journal)
 
     def status(self, key: object) -> Run:
+        """Return a run as it is now.
+
+        Args:
+            key: The run's business key.
+        """
         return self._run(self._journal(key))
 
     def wait(self, key: object, timeout: Duration | None = None) -> Run:
-        """Return once the run is completed, compensated or stuck. Raises TimeoutError; the run goes on."""
+        """Return a run once it is completed, compensated or stuck.
+
+        Args:
+            key: The run's business key.
+            timeout: The longest to wait, as a timedelta or in seconds. By default there is no limit.
+
+        Raises:
+            TimeoutError: The time ran out. The run goes on.
+        """
         backend, pause = self.backend, 0.05
         limit = None if timeout is None else backend.now() + seconds(timeout) * 1000
         while not (run := self.status(key)).settled:
@@ -142,7 +173,15 @@ class SagaClient:
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page:
-        """One page of runs. `status` may also be `open`. The index may lag a change by a moment."""
+        """Return one page of runs. It comes from an index, which may lag a change by a moment.
+
+        Args:
+            status: Only runs with this status. `open` means all that have not finished.
+            started_before: Only runs that began before this time.
+            started_after: Only runs that began after this time.
+            limit: The most runs on the page.
+            cursor: The `cursor` of the page before.
+        """
         if limit < 1:
             raise SagaError("limit must be 1 or more")
         store, saga = self.backend.store, self.backend.deployment.at.saga
@@ -163,14 +202,22 @@ class SagaClient:
         return Page([*runs.values()], listing.cursor())
 
     def cancel(self, key: object, reason: str = "") -> Run:
-        """Undo a run. Refused once its pivot is claimed. A run that is already going back is left alone."""
+        """Roll a run back. A run that is already rolling back is left alone.
+
+        Args:
+            key: The run's business key.
+            reason: Kept with the run, as the cause of its failure.
+
+        Raises:
+            Refused: The run is completed, or its pivot may have committed.
+        """
         journal = self._journal(key)
         while not journal.header.is_rolling_back:
-            move = backward.plan_rollback(journal, Failure(error=signals.CANCELLED, cause=signals.clipped(reason)))
-            if move is None:
+            change = backward.plan_rollback(journal, Failure(error=signals.CANCELLED, cause=signals.clipped(reason)))
+            if change is None:
                 why = "is completed" if journal.header.closed else "has reached its pivot and only goes forward"
                 raise Refused(f"run {journal.run!r} cannot be cancelled: it {why}")
-            recover(self.backend, journal, *move)
+            recover(self.backend, journal, *change)
         return self._run(journal)
 
     def resume(self, key: object, code: Literal["pinned", "latest", "previous"] = "pinned") -> Run:
@@ -222,9 +269,8 @@ class SagaClient:
             key: The run's business key.
             deployment: The version to compare the run with, in place of the latest.
         """
-        return self._move(
-            self._journal(key), deployment or self.backend.version(None) or self.backend.deployment
-        ).obstacles()
+        target = deployment or self.backend.version(None) or self.backend.deployment
+        return self._move(self._journal(key), target).obstacles()
 
     def resolve(
         self,
@@ -236,7 +282,20 @@ class SagaClient:
         result: Any = _NO_RESULT,
         index: Sequence[int] = (),
     ) -> Run:
-        """State that a step of a stuck run was `done`, `not_done` or `compensated`. Then call `resume`."""
+        """State what became of a step of a stuck run. The run stays stuck until `resume` is called.
+
+        Args:
+            key: The run's business key.
+            step: The step's name in the version that the run is on.
+            verdict: `done` if the action took effect, `not_done` if it had none and no request is still in flight, or
+                `compensated` if you have undone it.
+            note: What you checked or did. It is kept with the run.
+            result: With `done`, what the action would have returned.
+            index: For a step in a `for_each`, the item's position in each loop around it.
+
+        Raises:
+            Refused: The run is not stuck, an attempt may still be running, or the journal contradicts the verdict.
+        """
         if verdict not in ("done", "not_done", "compensated"):
             raise SagaError(f"{verdict!r} must be 'done', 'not_done' or 'compensated'")
         if not note.strip():
@@ -264,7 +323,19 @@ class SagaClient:
             raise InvalidInput(f"the result does not fit what {step} returns: {error}") from None
 
     def reply(self, token: str, value: Any = None) -> replies.Delivery:
-        """Give a callback step its result. Returns `accepted`, `duplicate` or `late`."""
+        """Give a callback step its result.
+
+        Args:
+            token: The step's `ctx.reply_token`.
+            value: The result, which must fit the step's `reply` type.
+
+        Returns:
+            `accepted`, or `duplicate` if the step already has an answer, or `late` if it has stopped waiting.
+
+        Raises:
+            InvalidInput: The value does not fit. The step goes on waiting.
+            UnknownRun: No step has issued the token.
+        """
         journal, record = self._waiting(token)
         model = self._model(journal, record.step, record.reply_schema)
         try:
@@ -274,7 +345,13 @@ class SagaClient:
         return self._deliver(journal, record, ValueItem(value=journal.offload(text)))
 
     def reject(self, token: str, error: str | Exception = "Rejected", cause: str = "") -> replies.Delivery:
-        """Answer a callback step with a definite "no", which `attempt` matches by the error's name."""
+        """Answer a callback step with a definite "no". It returns what `reply` does.
+
+        Args:
+            token: The step's `ctx.reply_token`.
+            error: An exception, or an error's name. An `attempt` matches it by that name.
+            cause: The message that goes with an error's name.
+        """
         journal, record = self._waiting(token)
         step, index = record.step, positions(record.index)
         if isinstance(error, str):
@@ -295,7 +372,7 @@ class SagaClient:
     def _deliver(self, journal: Journal, record: Record, reply: ValueItem) -> replies.Delivery:
         delivery = replies.deliver(journal, record, reply)
         if delivery != "late":
-            # A duplicate wakes too, in case the first sender got no further than the write.
+            # A duplicate wakes the execution too, in case the first sender failed just after storing its reply.
             if listener := journal.read(ValueItem, replies.listener_name(record))[0]:
                 self.backend.wake(listener.value or "")
         elif journal.header.closed and journal.header.owing and not journal.header.stuck:

@@ -1,4 +1,4 @@
-"""Client: paging through the sharded index as if it were one list."""
+"""Client: paging through the shards of the index as if they were one list."""
 
 import base64
 import json
@@ -23,9 +23,15 @@ FOR_EVER = 2**62
 
 
 class Listing:
-    """The entries of every list in which a status can appear, latest first, from a cursor on.
+    """The entries of every list of the index in which a status can appear, latest first.
 
-    It leaves out those that cannot have begun within `started`, in milliseconds.
+    Args:
+        store: The progress table.
+        saga: The saga's name.
+        status: The status to list, or None for all.
+        cursor: Where an earlier listing stopped.
+        page: How many entries to read from a shard at a time.
+        started: In milliseconds. Entries of runs that cannot have begun in this range are left out.
     """
 
     def __init__(
@@ -44,7 +50,7 @@ class Listing:
         self._merged = merge(*(self._entries(name, page) for name in names), key=lambda e: e[0].due, reverse=True)
 
     def _entries(self, name: str, page: int) -> Iterator[tuple[Entry, str]]:
-        # An open run is due some time after its start, and any other at its start.
+        # The index sorts an open run by its next check, which is after its start, and any other run by its start.
         until = FOR_EVER if "#open#" in name else self._started.stop - 1
         found = entries(self._store, Window(name, until, page, self._after.get(name)))
         return ((entry, name) for entry in takewhile(lambda entry: entry.due >= self._started.start, found))
@@ -55,7 +61,7 @@ class Listing:
         return [entry for entry, _ in taken]
 
     def cursor(self) -> str | None:
-        """Where the next page begins, or None if there is nothing more. Ends the listing."""
+        """Return where the next page begins, or None if there is nothing more. This uses the listing up."""
         if next(self._merged, None) is None:
             return None
         return base64.urlsafe_b64encode(json.dumps(self._after).encode()).decode()

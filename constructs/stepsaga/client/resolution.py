@@ -1,4 +1,4 @@
-"""Client: an operator's statement about a step of a stuck run."""
+"""Client: an operator's verdict on a step of a stuck run."""
 
 from typing import Literal
 
@@ -45,7 +45,7 @@ def refuse_if_owed_by_hand(journal: Journal) -> None:
 def resolve(
     journal: Journal, step: Outline | None, record: Record, verdict: Verdict, note: str, result: str | None
 ) -> bool:
-    """Store the statement. False if the run or the record changed meanwhile."""
+    """Store a verdict. Returns False, having stored nothing, if the run or the record has changed meanwhile."""
     header, now = journal.header, journal.now()
     if not header.stuck:
         raise Refused(f"run {journal.run!r} is {header.status}; only the steps of a stuck run can be resolved")

@@ -1,4 +1,4 @@
-"""Client: a run as the journal shows it."""
+"""Client: a run as its journal shows it."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,7 +21,7 @@ from stepsaga.serialization import types
 
 @dataclass(frozen=True)
 class Note:
-    """A failed attempt, a late reply, or what an operator stated."""
+    """A failed attempt, a late reply, or an operator's verdict. `kind` says which."""
 
     at: datetime
     kind: str
@@ -30,7 +30,21 @@ class Note:
 
 @dataclass(frozen=True)
 class StepRun:
-    """One step, or one item of a step in a `for_each`."""
+    """Where one step stands, or one item of a step in a `for_each`.
+
+    Attributes:
+        step: The step's name.
+        index: The item's position in each enclosing `for_each`.
+        status: One of the statuses in docs/architecture.md, such as `done` or `compensated`.
+        attempts: How often the action has been claimed.
+        compensation_attempts: How often the compensation has been claimed.
+        started_at: When the first attempt began.
+        ended_at: When the last attempt ended.
+        compensated_at: When the compensation succeeded.
+        failure: Why the last attempt failed, if it did.
+        notes: What else has happened to the step, oldest first.
+        idempotency_key: The step's `ctx.idempotency_key`.
+    """
 
     step: str
     index: tuple[int, ...]
@@ -46,9 +60,10 @@ class StepRun:
 
 
 class Run:
-    """Its status is as of when it was made. Steps and data are read when they are first asked for.
+    """A run, as `SagaClient` returns it.
 
-    Values are the saga's own types if the client was given the saga, and plain JSON values otherwise.
+    Its status is the one that it had when this object was made. Steps and data are read when they are first asked for.
+    Values have the saga's own types if the client was given the saga, and are plain JSON values otherwise.
     """
 
     def __init__(self, journal: Journal, outline: Outline, saga: Saga | None, backend: Backend | None = None) -> None:
@@ -101,14 +116,16 @@ class Run:
         try:
             return types.read(annotation, text)
         except ValueError:
-            return types.plain(text)  # Stored by a version whose models were different.
+            return types.plain(text)  # It was stored by a version whose models were different.
 
     @cached_property
     def input(self) -> Any:
+        """The run's input."""
         return self._typed(self._plan.input if self._plan else Any, self._journal.fetch(self._header.input))
 
     @cached_property
     def output(self) -> Any:
+        """The saga's `output`, once the run is completed."""
         if not self._header.output:
             return None
         text = Values(self._journal).text(from_json(self._header.output))
@@ -116,6 +133,7 @@ class Run:
 
     @cached_property
     def steps(self) -> list[StepRun]:
+        """The steps that have begun, in the saga's order."""
         return [
             StepRun(
                 step=r.step,
@@ -135,7 +153,7 @@ class Run:
 
     @cached_property
     def results(self) -> dict[str, Any]:
-        """By step name. For a step in a `for_each`, a list by item, with None where there is no result."""
+        """The results by step name. For a step in a `for_each` it is a list by item, with None where there is none."""
         kinds = self._plan.returns if self._plan else {}
         found: dict[str, Any] = {}
         for record in self._records:
@@ -146,15 +164,21 @@ class Run:
 
     @cached_property
     def compensated(self) -> list[str]:
-        """The steps whose compensation ran, in that order."""
+        """The names of the steps whose compensation has succeeded, in that order."""
         undone = [record for record in self._records if record.undone_at]
         return [record.step for record in sorted(undone, key=lambda r: (r.undone_at, -r.rank))]
 
     @cached_property
     def owed(self) -> list[Owed]:
+        """The calls that the run has yet to make, in order."""
         return list_owed(self._journal, self._records, self.outline)
 
     def as_json(self, details: bool = True) -> dict[str, Any]:
+        """Return the run as plain JSON values.
+
+        Args:
+            details: Whether to include the steps and the data, which take further reads.
+        """
         names = ["saga", "key", "status", "outcome", "failure", "stuck_on", "started_at", "ended_at"]
         names += ["execution", "output", "results", "compensated", "steps", "owed"] if details else []
         data: dict[str, Any] = to_jsonable_python({name: getattr(self, name) for name in names})

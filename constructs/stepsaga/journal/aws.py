@@ -1,4 +1,4 @@
-"""Runtime: the host and the backend on AWS."""
+"""Journal: the `Host` and the `Backend` on AWS, through boto3."""
 
 import json
 import secrets
@@ -27,7 +27,7 @@ Clients = Callable[..., Any]
 
 
 def clients(session: Any = None) -> Clients:
-    """Makes each boto3 client once, when it is first needed."""
+    """Return a function that gives the boto3 client of a service, and makes each one when it is first needed."""
 
     @cache
     def client(service: str, config: Config = _PROMPT) -> Any:
@@ -37,11 +37,13 @@ def clients(session: Any = None) -> Clients:
 
 
 def unqualified(arn: str) -> str:
-    """Of a function or a state machine, without its version or alias."""
+    """Return the ARN of a function or a state machine without its version or alias."""
     return ":".join(arn.split(":")[:7])
 
 
 class AwsHost:
+    """A `Host` for a handler, whose payload says which table and bucket the saga uses."""
+
     def __init__(self, client: Clients, table: str, bucket: str) -> None:
         self.client = client
         self._resources = table, bucket
@@ -84,6 +86,8 @@ def read_object(s3: Any, bucket: str, key: str) -> bytes:
 
 
 class AwsBackend(AwsHost):
+    """A `Backend` for one state machine, from whose definition it learns where everything else is."""
+
     def __init__(self, machine: str, session: Any = None) -> None:
         parts = machine.split(":")
         if len(parts) < 7 or parts[2] != "states" or parts[5] != "stateMachine":
@@ -98,7 +102,7 @@ class AwsBackend(AwsHost):
             return getattr(self.client("stepfunctions"), operation)(**request)
 
     def describe(self, arn: str) -> Deployment:
-        """The deployment that the machine, or one of its versions, describes."""
+        """Read what the state machine, or one of its versions, says about the saga."""
         definition = json.loads(self._states("describe_state_machine", stateMachineArn=arn)["definition"])
         if DESCRIBING_STATE not in definition["States"]:
             raise SagaError(f"{arn} was not deployed by stepsaga")
@@ -115,7 +119,7 @@ class AwsBackend(AwsHost):
         return DynamoStore(self.client, self.deployment.at.table, self.deployment.at.bucket)
 
     def versions(self) -> list[str]:
-        """The ARNs of the machine's versions, newest first."""
+        """List the ARNs of the state machine's versions, newest first."""
         arns: list[str] = []
         page: dict[str, Any] = {}
         while True:

@@ -1,4 +1,4 @@
-"""Journal rules: deciding to go back, claiming compensations, and closing as compensated."""
+"""Journal rules for rolling back: deciding to, claiming compensations, and closing the run once nothing is owed."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.records import Header, Record, outer, positions
 from stepsaga.protocol.wire import StepRules
 
-# Not validated, which would build the model's schema in every cold start.
+# Validating it would build the model's schema in every cold start.
 DEADLINE_EXCEEDED = Failure.model_construct(error=signals.DEADLINE_EXCEEDED, cause="the run outlasted its deadline")
 
 
@@ -28,31 +28,32 @@ class HeaderChange(NamedTuple):
 
 
 def plan_rollback(journal: Journal, failure: Failure) -> HeaderChange | None:
-    """Return the change that turns the run back, or None if that is not possible."""
+    """Return the change that starts a rollback, or None if the run cannot roll back. Nothing is stored yet."""
     header = journal.header
-    going_back = header.without_stuck_flag(failure=failure)
-    if header.status == "committing" and header.pivot:
-        (pivot,) = journal.read(Record, header.pivot)
-        return (
-            HeaderChange(going_back.after("roll back"), [pivot])
-            if pivot and pivot.status in ("rejected", "released")
-            else None
-        )
-    return HeaderChange(going_back.after("roll back")) if header.status == "running" else None
+    pivot = journal.read(Record, header.pivot)[0] if header.status == "committing" and header.pivot else None
+    if not may_roll_back(header, pivot):
+        return None
+    return HeaderChange(header.without_stuck_flag().after("roll back", failure=failure), [pivot] if pivot else [])
+
+
+def may_roll_back(header: Header, pivot: Record | None) -> bool:
+    """Return whether the run is open, and its pivot is either unclaimed or certainly had no effect."""
+    return header.status == "running" or (pivot is not None and pivot.status in ("rejected", "released"))
 
 
 def begin_rollback_if_running(journal: Journal, failure: Failure) -> None:
+    """Start a rollback, unless the pivot has been claimed."""
     while journal.header.status == "running":
         refuse_if_stuck(journal)
         journal.update_header(journal.header.after("roll back", failure=failure))
 
 
 def begin_rollback(journal: Journal, failure: Failure) -> bool:
-    """Decide to go back. False if the pivot may have committed, or the run is completed."""
+    """Start a rollback, or join the one that has begun. Returns False if the pivot may have committed."""
     while not journal.header.is_rolling_back:
         refuse_if_stuck(journal)
-        if move := plan_rollback(journal, failure):
-            journal.update_header(*move)
+        if change := plan_rollback(journal, failure):
+            journal.update_header(*change)
         elif journal.header.v == journal.refresh().v:
             return False
     journal.save()
@@ -60,47 +61,51 @@ def begin_rollback(journal: Journal, failure: Failure) -> bool:
 
 
 def block_next_steps(journal: Journal) -> list[Record]:
-    """Block the next steps that have not started, which could be claimed without a look at the header.
+    """Block the steps that next-step hints name and that have not started, so that no claim can be missed.
 
-    Returns the run's records, which then hold every claim. A run that is going back blocks them for good. For a stuck
-    run the block only makes the claim check the header, so that the step can run after a resume.
+    Such a step is claimed without a look at the header. A rollback blocks it for good. For a stuck run, the block only
+    forces the claim to check the header, so that the step can run after a resume.
+
+    Returns:
+        The run's records, among which is every claim that there will be.
     """
     while True:
         records = journal.records()
         present = {record.step for record in records}
-        doors = [Record.unclaimed(r.door) for r in records if r.door and r.door not in present]
-        doors = [door.after("block") for door in doors] if journal.header.is_rolling_back else doors
-        if all(journal.try_write({door.name: door}) for door in doors):
+        blocks = [Record.unclaimed(r.next_step) for r in records if r.next_step and r.next_step not in present]
+        if journal.header.is_rolling_back:
+            blocks = [record.after("block") for record in blocks]
+        if all(journal.try_write({record.name: record}) for record in blocks):
             return records
 
 
 def refuse_while_running(journal: Journal, records: Iterable[Record]) -> None:
-    """Steps with no compensation have no state in the chain to wait out their leases."""
+    """Raise while a step with no compensation may be running. No state in the chain waits for its lease."""
     for record in records:
         if not record.rank:
             refuse_if_leased(journal, record)
 
 
 def is_owed(header: Header, record: Record) -> bool:
+    """Return whether a step must still be compensated. In a completed run, only a late success must."""
     return record.owed and (record.late or header.status != "completed")
 
 
+def still_owed(header: Header, records: Iterable[Record]) -> list[Record]:
+    """List the records that keep a run from closing."""
+    return [record for record in records if is_owed(header, record)]
+
+
 def claim_undo(journal: Journal, step: StepRules, index: str, lease: int) -> Record | None:
-    """Claim a compensation, or return None if the step is to be passed over."""
+    """Claim a step's compensation and return the claim, or return None if there is nothing to compensate."""
     while True:
         refuse_if_stuck(journal)
         refuse_without_lock(journal)
         record = journal.record(step.name, index)
         if record is None or not is_owed(journal.header, record):
             return None
-        refuse_if_leased(journal, record)
+        refuse_if_action_may_be_running(journal, step, record)
         refuse_out_of_turn(journal, step, index)
-        if step.job and record.status == "started":
-            cause = "its job was never seen to end; stop the job, then resolve the step and resume the run"
-            failure = Failure(step=step.name, index=positions(index), error="JobUnconfirmed", cause=cause)
-            # A branch reports only which step halted, so the reason has to be on the record.
-            journal.try_write({record.name: record.replace(failure=failure)})
-            raise signals.Failed(failure)
         if record.status == "undoing":
             refuse_if_spent(journal, step, record)
         else:
@@ -111,6 +116,23 @@ def claim_undo(journal: Journal, step: StepRules, index: str, lease: int) -> Rec
             return claim
 
 
+def refuse_if_action_may_be_running(journal: Journal, step: StepRules, record: Record) -> None:
+    """Raise if a compensation could overtake its action, or run beside another attempt at itself."""
+    refuse_if_leased(journal, record)
+    if step.job and record.status == "started":
+        cause = "its job was never seen to end; stop the job, then resolve the step and resume the run"
+        failure = Failure(step=step.name, index=positions(record.index), error="JobUnconfirmed", cause=cause)
+        # A branch reports only which step halted, so the reason has to be on the record.
+        journal.try_write({record.name: record.replace(failure=failure)})
+        raise signals.Failed(failure)
+
+
+def refuse_if_later_step_is_owed(highest_owed: int, rank: int) -> None:
+    """Raise if the chain was entered at `rank`, below a step that must be compensated first."""
+    if highest_owed > rank:
+        raise signals.Restart("a later step is still owed")
+
+
 def refuse_out_of_turn(journal: Journal, step: StepRules, index: str) -> None:
     """Keep to `compensate_after` in a chain that goes on past a compensation that has given up."""
     for name, depth in step.after.items():
@@ -119,21 +141,25 @@ def refuse_out_of_turn(journal: Journal, step: StepRules, index: str) -> None:
 
 
 def compensated(journal: Journal, claim: Record) -> Record:
+    """Return the record of a step whose compensation has succeeded."""
     return claim.after("compensate", lease=0, failure=None, undone_at=journal.now())
 
 
 def close(journal: Journal) -> list[Record]:
-    """Close a run that is going back, unless a consistent read shows records still owed. Returns those."""
+    """Close a run that has rolled back, or that a late reply has reopened.
+
+    Returns:
+        The records that are still owed, in which case the run stays open.
+    """
     while True:
         refuse_if_stuck(journal)
         header = journal.header
         records = block_next_steps(journal) if header.is_rolling_back else journal.records()
-        if owed := [record for record in records if is_owed(header, record)]:
+        if owed := still_owed(header, records):
             return owed
         refuse_while_running(journal, records)
         if header.finished:
             return []
-        if journal.update_header(
-            header.after("close", owing=False, needs_lock=False, ended_at=header.ended_at or journal.now())
-        ):
+        closed = header.after("close", owing=False, needs_lock=False, ended_at=header.ended_at or journal.now())
+        if journal.update_header(closed):
             return []

@@ -1,4 +1,4 @@
-"""Journal rules: being stuck, and the dead letter that says what is still owed."""
+"""Journal rules for a stuck run: marking it, and sending the dead letter that says what is still owed."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -19,7 +19,16 @@ _LETTER_BYTES = 200_000
 
 
 class Owed(BaseModel):
-    """A compensation, or after the pivot an action, that has yet to succeed."""
+    """A compensation, or from the pivot on an action, that has yet to succeed.
+
+    Attributes:
+        step: The step's name.
+        index: The item's position in each enclosing `for_each`.
+        needs: Which of the step's two calls is owed.
+        status: The status of the step's record, or `not started`.
+        idempotency_key: The key under which the other service knows the action.
+        result: What the action returned, as plain JSON.
+    """
 
     model_config = ConfigDict(defer_build=True)
 
@@ -36,7 +45,18 @@ class Owed(BaseModel):
 
 
 class DeadLetter(BaseModel):
-    """Sent at least once. `run` and `episode` identify it."""
+    """The message that a stuck run sends to its queue, at least once. `run` and `episode` identify it.
+
+    Attributes:
+        format: The version of the letter's format.
+        saga: The saga's name.
+        run: The run's business key.
+        episode: How often the run had been resumed before.
+        at: When it got stuck.
+        direction: Whether it was rolling back or going forward.
+        stuck_on: What could not be done.
+        owed: The calls that are left, in order.
+    """
 
     model_config = ConfigDict(defer_build=True)
 
@@ -55,21 +75,30 @@ class DeadLetter(BaseModel):
 
     @classmethod
     def parse(cls, body: str) -> "DeadLetter":
+        """Read a letter.
+
+        Args:
+            body: The body of the SQS message.
+
+        Raises:
+            SagaError: A newer stepsaga wrote it in a format that this one cannot read.
+        """
         check_format(from_json(body).get("format"), "a dead letter")
         return cls.model_validate_json(body)
 
 
 def moment(milliseconds: int) -> datetime:
+    """Return a stored time as a datetime in UTC."""
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
 def without_data(failure: Failure | None) -> Failure | None:
-    """An exception's message may quote business data."""
+    """Return a failure without its cause, since an exception's message may quote business data."""
     return failure and failure.model_copy(update={"cause": ""})
 
 
 def list_owed(journal: Journal, records: list[Record], outline: Outline, private: bool = False) -> list[Owed]:
-    """In the order in which it is to be done."""
+    """List the calls that a run still owes, in the order in which they are to be made. `private` leaves out results."""
     header, steps = journal.header, {step.name: step for step in outline.steps()}
     if header.finished:
         return []
@@ -96,7 +125,7 @@ def list_owed(journal: Journal, records: list[Record], outline: Outline, private
 
 
 def _ahead(records: list[Record], outline: Outline) -> list[Record]:
-    """What has begun and not succeeded, and every step that the run has yet to reach on any path."""
+    """List what has begun and not succeeded, and every step that the run has yet to reach on any path."""
     order = {step.name: position for position, step in enumerate(outline.steps())}
     begun = [r for r in records if r.status not in ("done", "rejected", "compensated", "fenced")]
     ahead = [Record.unclaimed(name) for name in _unreached(outline, {r.step for r in records})]
@@ -116,7 +145,7 @@ def _unreached(outline: Outline, seen: set[str]) -> list[str]:
 
 
 def mark_stuck(journal: Journal, failure: Failure) -> None:
-    """Flag a run that is not finished, and make it due, so that the watchdog sends its letter if we cannot."""
+    """Mark an unfinished run as stuck. It falls due at once, so the watchdog sends its letter if the caller cannot."""
     journal.save()
     header = journal.header
     while not header.stuck and not header.finished:
@@ -126,7 +155,7 @@ def mark_stuck(journal: Journal, failure: Failure) -> None:
 
 
 def send_once(journal: Journal, deployment: Deployment, send: Callable[[str], None]) -> None:
-    """Send the letter of a stuck run, then note that it was sent for this episode."""
+    """Send the letter of a stuck run, unless the header says that it has been sent, and then note that it has."""
     header, private = journal.header, deployment.at.private
     if not header.stuck or header.stuck.sent:
         return

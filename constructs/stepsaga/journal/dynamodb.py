@@ -37,7 +37,7 @@ class _Collided(Unavailable):
 
 @contextmanager
 def transient_as_unavailable() -> Iterator[None]:
-    """Tell what is worth repeating from what is not, such as a missing grant."""
+    """Raise `Unavailable` for an error that is worth trying again. Others, such as a missing grant, pass through."""
     try:
         yield
     except (ConnectionError, HTTPClientError) as error:
@@ -64,7 +64,7 @@ def from_dynamodb(item: Item) -> Item:
 def _attribute(value: Any) -> Any:
     if (data := value.get("B")) is None:
         return _whole(_deserialize(value))
-    # The SDK gives bytes, and a stream's event their base64.
+    # The SDK gives a binary attribute as bytes, and a stream record gives it as base64.
     return unpacked(b64decode(data) if isinstance(data, str) else data)
 
 
@@ -81,7 +81,10 @@ def _key(partition: str, name: str) -> Item:
 
 
 def transact(client: Any, actions: Sequence[Item], names: Sequence[str], effects: Sequence[Item]) -> None:
-    """One transaction of our actions on `names` followed by the user's. Our failed conditions come first."""
+    """Send one transaction of our actions on the items `names`, followed by the user's `effects`.
+
+    If conditions of both kinds fail, ours are the ones reported, since the call should then not have been made at all.
+    """
     try:
         with transient_as_unavailable():
             client.transact_write_items(TransactItems=[*actions, *map(_typed, effects)])
@@ -112,7 +115,13 @@ def _old_item(reply: Any) -> Item | None:
 
 
 class DynamoStore:
-    """`client(service)` gives a boto3 client; S3's is asked for only when a value is large."""
+    """A `Store` on DynamoDB and S3.
+
+    Args:
+        client: Gives the boto3 client of a service. S3's is asked for only when a value is large.
+        table: The progress table's name.
+        bucket: The name of the bucket for large values.
+    """
 
     def __init__(self, client: Callable[[str], Any], table: str, bucket: str) -> None:
         self._client = client
@@ -129,7 +138,7 @@ class DynamoStore:
         return [found.get(key) for key in keys]
 
     def _read_batch(self, keys: list[Item]) -> Iterator[Item]:
-        # A batch may answer in part. Taking the rest for absent would pass over steps that must be undone.
+        # BatchGetItem may leave keys unread. Treating those items as absent would skip steps that must be compensated.
         for tries in range(_TRIES):
             with transient_as_unavailable():
                 request = {self._table: {"Keys": keys, "ConsistentRead": True}}
@@ -217,7 +226,7 @@ class DynamoStore:
             self._client("s3").put_object(Bucket=self._bucket, Key=key, Body=text.encode())
 
     def get_blob(self, key: str) -> str:
-        # A key names its content, and the items of a for_each ask for the same one in turn.
+        # A key is a content hash, so the last object can be kept. The items of a for_each all ask for the same one.
         blob = self._last_blob
         if blob[0] != key:
             with transient_as_unavailable():

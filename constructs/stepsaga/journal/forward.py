@@ -1,4 +1,7 @@
-"""Journal rules: claiming an action, recording how it ended, and completing the run."""
+"""Journal rules for going forward: claiming an action, recording how it ended, and completing the run.
+
+A rule that forbids a call raises one of the errors of `protocol.signals`, which steers the execution.
+"""
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -34,36 +37,41 @@ from stepsaga.protocol.wire import Ending, StepRules
 
 
 class Outcome(NamedTuple):
-    """A record to store, with what must be committed together with it."""
+    """A step's record to store, with whatever must be committed in the same transaction."""
 
     record: Record
     effects: Sequence[Item] = ()
+    """The user's writes, from `ctx.write`."""
     events: str | None = None
+    """The user's events, from `ctx.publish`, as JSON."""
     ending: Ending | None = None
+    """How the run ends, if this is its last step."""
     salt: str = ""
-    """The run's, which the ids of the events include."""
+    """The run's salt, which goes into the ids of the events."""
 
     def items(self) -> dict[str, Stored]:
+        """Return the items to store, by sort key."""
         items: dict[str, Stored] = {self.record.name: self.record}
         if self.events:
-            # Unique to the attempt, since a callback step may ask again and a compensation may be owed again.
+            # Each attempt has its own item, since a callback may be sent again and a compensation may be owed again.
             kind = f"{EVENT_PREFIX}{self.record.attempts}#{self.record.undos}"
             items[mark_name(self.record.step, self.record.index, kind)] = ValueItem(value=self.events, salt=self.salt)
         return items
 
     def header(self, journal: Journal, header: Header) -> Header | None:
-        """The header once this outcome completes the run, or None if it does not."""
-        if (
-            self.ending
-            and self.record.status == "done"
-            and header.status in ("running", "committing")
-            and not header.stuck
-        ):
+        """Return the header of the completed run if this outcome completes it, and otherwise None."""
+        if self.ending and self.record.status == "done" and may_complete(header):
             return _completed(journal, header, self.ending)
         return None
 
 
+def may_complete(header: Header) -> bool:
+    """Return whether the last step's success completes the run. It does not if the run was cancelled or is stuck."""
+    return header.status in ("running", "committing") and not header.stuck
+
+
 def require_forward(journal: Journal) -> None:
+    """Raise unless the run is going forward. A run that has passed its deadline starts to roll back here."""
     refuse_if_stuck(journal)
     header = journal.header
     if header.status == "running" and header.deadline and journal.now() > header.deadline:
@@ -77,7 +85,10 @@ def require_forward(journal: Journal) -> None:
 
 
 def next_attempt(journal: Journal, step: StepRules, index: str, previous: Record | None, lease: int) -> Record:
-    """The record of one more attempt at an action. `lease` must outlast whatever makes the attempt."""
+    """Return the record that claims one more attempt at an action.
+
+    `lease` is in milliseconds, and must outlast the invocation or the external call that makes the attempt.
+    """
     if previous is None:
         previous = Record.unclaimed(step.name, index)
     is_sent_anew = previous.status == "released" and previous.attempts > 0
@@ -88,11 +99,15 @@ def next_attempt(journal: Journal, step: StepRules, index: str, previous: Record
         lease=journal.now() + lease,
         rank=step.rank,
         door=step.door,
-        # An earlier attempt may have had an effect, so a later "no" no longer means that nothing happened.
-        uncertain=previous.uncertain or previous.status != "released",
+        uncertain=is_uncertain(previous),
         attempts=previous.attempts + 1,
         **attempt_budget(journal, previous, more=1),
     )
+
+
+def is_uncertain(previous: Record) -> bool:
+    """Return whether an earlier attempt may have had an effect, after which a rejection proves nothing."""
+    return previous.uncertain or previous.status != "released"
 
 
 def claim(
@@ -104,25 +119,34 @@ def claim(
     has_hint: bool = False,
     previous: Record | None = None,
 ) -> tuple[Record, bool]:
-    """Store `attempt`'s record if the action may run. Returns the record that holds, and whether it is new."""
+    """Claim an action, unless the journal says that it must not run.
+
+    Args:
+        journal: The run's journal.
+        step: The step's rules.
+        index: The step's place in the loops around it.
+        attempt: Builds what to store from the step's present record. It is called again after a conflict.
+        has_hint: Whether the step before this one names it in its next-step hint.
+        previous: The step's record, if it has already been read.
+
+    Returns:
+        The stored record, and whether this call stored it. If it did not, the step is done or is awaiting its reply.
+    """
     name = record_name(step.name, index)
-    decided = [mark_name(word, outer(index, depth)) for word, depth in step.guards.items()]
+    decided = attempt_decisions(step, index)
     while True:
         require_forward(journal)
         if journal.header.closed:
             previous = previous or journal.record(step.name, index)
-        if previous and not _may_run_again(journal, step, previous):
+        if previous and not may_run_again(journal, step, previous):
             return previous, False
         if journal.header.closed:
             raise signals.Superseded("the run is already completed")
 
         outcome = attempt(previous)
-        header = None
-        if step.phase == "pivot":
-            header = journal.header.after("claim pivot", pivot=name)
+        header = header_for_claim(journal.header, step, name)
         header = outcome.header(journal, header or journal.header) or header
-        # A run that goes back or gets stuck blocks every open door, so a first claim through one needs no header.
-        guarded = previous is not None or not has_hint
+        guarded = must_check_header(previous, has_hint)
         try:
             journal.write(outcome.items(), header=header, guarded=guarded, absent=decided, effects=outcome.effects)
         except Conflict as conflict:
@@ -134,7 +158,27 @@ def claim(
             return outcome.record, True
 
 
-def _may_run_again(journal: Journal, step: StepRules, record: Record) -> bool:
+def attempt_decisions(step: StepRules, index: str) -> list[str]:
+    """List the decisions of the attempts around a step. Once one of them is stored, the step cannot be claimed."""
+    return [mark_name(word, outer(index, depth)) for word, depth in step.guards.items()]
+
+
+def header_for_claim(header: Header, step: StepRules, name: str) -> Header | None:
+    """Return the header to store with a claim. Claiming the pivot commits the run to going forward."""
+    return header.after("claim pivot", pivot=name) if step.phase == "pivot" else None
+
+
+def must_check_header(previous: Record | None, has_hint: bool) -> bool:
+    """Return whether a claim must be a transaction that checks the header, at four times the price of a plain write.
+
+    A first claim need not if the step before it names it in its next-step hint. A run that rolls back or gets stuck
+    writes a record for every step so named, and the plain write then fails.
+    """
+    return previous is not None or not has_hint
+
+
+def may_run_again(journal: Journal, step: StepRules, record: Record) -> bool:
+    """Return False if a step's recorded outcome is to be replayed, and True if it may be tried again. Else raise."""
     if record.status in ("done", "waiting"):
         return False
     if record.status in ("fenced", "undoing", "compensated"):
@@ -146,7 +190,7 @@ def _may_run_again(journal: Journal, step: StepRules, record: Record) -> bool:
 
 
 def refuse_if_key_expired(journal: Journal, step: StepRules, record: Record) -> None:
-    """Repeating an attempt of unknown outcome is safe only while the other service still remembers its key."""
+    """Raise if an attempt of unknown outcome is so old that the other service may have forgotten its key."""
     # A late reply is taken as the result, and the action is not called again.
     if step.key_lifetime is None or record.status == "released" or record.late:
         return
@@ -165,28 +209,41 @@ def refuse_if_final(journal: Journal, step: StepRules, record: Record) -> None:
     """Raise if an action that has not succeeded may not be tried again."""
     if record.status == "rejected":
         raise signals.Rejected(record.failure or "")
-    may_be_running = step.job and record.status == "started"
-    if record.status != "released" and (may_be_running or not step.repeatable):
+    if is_unsafe_to_repeat(step, record):
         raise signals.Failed(record.failure or outcome_unknown(record))
     refuse_if_spent(journal, step, record)
 
 
+def is_unsafe_to_repeat(step: StepRules, record: Record) -> bool:
+    """Return whether an external call may have had an effect and is not idempotent, or its job may be running."""
+    may_be_running = step.job and record.status == "started"
+    return record.status != "released" and (may_be_running or not step.repeatable)
+
+
 def succeeded(journal: Journal, claim: Record, result: str) -> Record:
+    """Return the record of an action that has returned this result."""
     return claim.after("succeed", result=result, lease=0, failure=None, ended_at=journal.now())
 
 
 def rejected(journal: Journal, step: StepRules, claim: Record, failure: Failure) -> Record:
-    """The record after a definite "no"."""
+    """Return the record of an action that has raised `Rejected`.
+
+    After an attempt of unknown outcome it is an ordinary failure, since that attempt may have had an effect.
+    """
     if claim.uncertain:
         return failed(journal, claim, failure, spent=True)
-    # After the pivot there is no going back, so a resume must be able to ask again.
     return failed(journal, claim, failure, spent=True).after(
-        "release" if step.phase == "after" else "reject", door=None
+        "reject" if is_rejection_final(step) else "release", door=None
     )
 
 
+def is_rejection_final(step: StepRules) -> bool:
+    """After the pivot a run cannot roll back, so a resume must be able to try a rejected step again."""
+    return step.phase != "after"
+
+
 def raise_failure(journal: Journal, step: StepRules, record: Record) -> NoReturn:
-    """Tell the execution whether to try a failed call again."""
+    """Raise the error that tells the execution whether to try a failed call again."""
     if record.status == "undoing":
         refuse_if_spent(journal, step, record)
     else:
@@ -195,7 +252,7 @@ def raise_failure(journal: Journal, step: StepRules, record: Record) -> NoReturn
 
 
 def record_outcome(journal: Journal, outcome: Outcome) -> None:
-    """Replace our claim with how the call ended. That is recorded even if the run is going back."""
+    """Replace a claim with how its call ended. This is stored even if the run is rolling back or stuck."""
     while True:
         try:
             journal.write(outcome.items(), header=outcome.header(journal, journal.header), effects=outcome.effects)
@@ -207,6 +264,7 @@ def record_outcome(journal: Journal, outcome: Outcome) -> None:
 
 
 def complete(journal: Journal, ending: Ending) -> None:
+    """Mark the run completed, unless it already is. Raises if it is rolling back or stuck."""
     while journal.header.status in ("running", "committing"):
         refuse_if_stuck(journal)
         journal.update_header(_completed(journal, journal.header, ending))

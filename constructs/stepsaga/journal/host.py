@@ -1,4 +1,4 @@
-"""Runtime: what handlers and the client need from the world. AWS and the local runner each provide it."""
+"""Journal: what the handlers and the client need from AWS. The local runner provides the same."""
 
 from typing import Any, Protocol
 
@@ -7,36 +7,42 @@ from stepsaga.protocol.wire import Deployment
 
 
 class Host(Environment, Protocol):
-    """For the handlers that a state machine calls. Methods raise `Unavailable` for what is worth repeating."""
+    """What a handler that a state machine calls needs. A method raises `Unavailable` if it is worth trying again."""
 
-    def send_letter(self, queue: str, body: str) -> None: ...
+    def send_letter(self, queue: str, body: str) -> None:
+        """Send a dead letter to the queue with this URL."""
 
-    def read_object(self, bucket: str, key: str) -> bytes: ...
+    def read_object(self, bucket: str, key: str) -> bytes:
+        """Read the S3 object that holds the items of a `for_each`."""
 
-    def log(self, line: dict[str, Any]) -> None: ...
+    def log(self, line: dict[str, Any]) -> None:
+        """Write one structured log line."""
 
 
 class Backend(Host, Protocol):
-    """For the client and the watchdog, which start executions."""
+    """What the client and the watchdog need besides, in order to start executions."""
 
     @property
-    def deployment(self) -> Deployment: ...
+    def deployment(self) -> Deployment:
+        """The latest version of the saga, as it was when this was first read."""
 
     def version(self, definition: str | None) -> Deployment | None:
         """Describe a pinned definition, or for None the one that is the latest right now. None if it is gone."""
 
     def locate(self, definition: str | None) -> str | None:
-        """What to start in order to run a pinned definition, or the latest for None. None if it is gone."""
+        """Return what to start in order to run a pinned version, or for None the latest. None if it is deleted."""
 
     def start(self, target: str, name: str, input: dict[str, Any]) -> None:
-        """Start a Standard execution. One of that name may exist already."""
+        """Start a Standard execution of `target`. It is no error if one of that name exists."""
 
-    def start_express(self, name: str, input: dict[str, Any], *, wait: bool) -> None: ...
+    def start_express(self, name: str, input: dict[str, Any], *, wait: bool) -> None:
+        """Start an Express execution, and with `wait` return only when it has ended."""
 
     def execution_status(self, name: str) -> str | None:
-        """The status of a Standard execution, or None if there is none of that name."""
+        """Return the status of a Standard execution, or None if there is none of that name."""
 
     def wake(self, task_token: str) -> None:
-        """End a task that waits on its token. The task may be gone."""
+        """End the task that waits on this token. It is no error if that task is gone."""
 
-    def sleep(self, seconds: float) -> None: ...
+    def sleep(self, seconds: float) -> None:
+        """Let time pass."""

@@ -1,4 +1,7 @@
-"""Journal: one run's partition, and how it is read and written. The rules are in the modules beside it."""
+"""Journal: reading and writing the items of one run.
+
+This module knows how to write safely. The rules about what may be written are in the modules beside it.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -21,21 +24,33 @@ _TRIES = 3
 
 
 class Environment(Protocol):
+    """What a journal needs from its surroundings. AWS and the local runner each provide it."""
+
     @property
-    def store(self) -> Store: ...
+    def store(self) -> Store:
+        """Where the items are kept."""
 
     def now(self) -> int:
-        """Milliseconds since the epoch."""
+        """Return the time in milliseconds since the epoch."""
 
     def token(self) -> str:
-        """Text that is unique and cannot be guessed."""
+        """Return text that is unique and cannot be guessed."""
 
     def salt(self, input_digest: str) -> str:
         """Return what makes a new run's idempotency keys its own. It is random on AWS, and repeatable in local runs."""
 
 
 class Journal:
-    """Holds the header as it was last seen. That may be stale: every write that relies on it checks it."""
+    """One run's partition of the progress table.
+
+    It remembers the header as it was last seen. That copy may be stale, so every write that relies on it is conditional
+    on its version.
+
+    Args:
+        environment: The store and the clock.
+        saga: The saga's name.
+        run: The run's id, which is its business key unless that is very long.
+    """
 
     def __init__(self, environment: Environment, saga: str, run: str) -> None:
         self.environment = environment
@@ -43,13 +58,15 @@ class Journal:
         self.run = run
         self.partition = partition_of(saga, run)
         self.join: Callable[[Header], Header] | None = None
-        """Sees each header that is read. It may refuse it, or change it for the next write to store."""
+        """Called with each header that is read. It may raise, or return a changed one for the next write to store."""
         self.has_lock = False
         """Whether the saga lets one run at a time work on an entity."""
         self.unsaved = False
+        """Whether the header in memory has changes that the next write must store."""
         self.state_changes: list[Header] = []
         """The headers that this journal stored, and that changed the run's state."""
         self.cached: dict[str, str] = {}
+        """The texts of `item:` references that are already known."""
         self._header: Header | None = None
         self._stored_state: str | None = None
 
@@ -58,9 +75,11 @@ class Journal:
 
     @property
     def header(self) -> Header:
+        """The header as it was last seen. It is read on first use, which may raise UnknownRun."""
         return self._header or self.refresh()
 
     def refresh(self) -> Header:
+        """Bring the header up to date, by storing it if it has unsaved changes and otherwise by reading it."""
         if self.unsaved and self._header:
             self.save()
             return self._header
@@ -74,10 +93,10 @@ class Journal:
         return Record.parse(item) if item else None
 
     def assume(self, header: Header) -> Header:
-        """Take a header on trust: one that an earlier state saw, or a new one, which has no version."""
+        """Use a header without reading it: one that an earlier state saw, or a new one with no version yet."""
         self._header = self.join(header) if self.join else header
         self._stored_state = header.state if header.v else None
-        self.unsaved = header.v is None or self._header is not header
+        self.unsaved = is_unsaved(header, self._header)
         return self._header
 
     def _adopt(self, item: Item | None) -> Header:
@@ -86,9 +105,11 @@ class Journal:
         return self.assume(Header.parse(item))
 
     def read(self, kind: type[S], *names: str) -> list[S | None]:
+        """Read items of one kind by their sort keys. An item that does not exist is None."""
         return [kind.parse(item) if item else None for item in self.read_items(*names)]
 
     def read_items(self, *names: str) -> list[Item | None]:
+        """Read items as plain data, by their sort keys."""
         store = self.environment.store
         if not (renames := self.header.renames):
             return store.read([(self.partition, name) for name in names])
@@ -96,6 +117,7 @@ class Journal:
         return list(map(to_current(renames).item, found))
 
     def query_items(self, prefix: str) -> dict[str, Item]:
+        """Read, as plain data, every item whose sort key starts with a prefix."""
         store = self.environment.store
         if not (renames := self.header.renames):
             return store.query(self.partition, prefix)
@@ -120,7 +142,7 @@ class Journal:
         return {name: kind.parse(item) for name, item in self.query_items(prefix).items()}
 
     def records(self, steps: Iterable[str] | None = None, index: str = "") -> list[Record]:
-        """Every record of the run, or those of some steps within one item."""
+        """Read every step record of the run, or those of some steps within one item of a loop."""
         prefixes = ["step#"] if steps is None else [record_name(step, index) for step in steps]
         return [record for prefix in prefixes for record in self.query(Record, prefix).values()]
 
@@ -134,11 +156,18 @@ class Journal:
         unchanged: Sequence[Record] = (),
         effects: Sequence[Item] = (),
     ) -> None:
-        """Store each item in place of the version that it holds, and give it its new one.
+        """Store items in one transaction, each in place of the version that it was read with.
 
-        `header` is stored with them; `guarded` only requires that the header has not changed. The items named in
-        `absent` must not exist, and the records in `unchanged` must still be as they were read.
-        On a Conflict the header is brought up to date.
+        Args:
+            items: The items by sort key. Each is given its new version once it is stored.
+            header: A changed header to store with them.
+            guarded: Whether to require that the header has not changed, if it is not being stored anyway.
+            absent: The sort keys of items that must not exist.
+            unchanged: Records that must still be as they were read.
+            effects: The user's own writes, from `ctx.write`.
+
+        Raises:
+            Conflict: A condition failed and nothing was stored. If the header had changed, it is now up to date.
         """
         version = self.environment.token()
         writes = [Write(name, stored.v, stored.item() | {"v": version}) for name, stored in items.items()]
@@ -176,6 +205,7 @@ class Journal:
             raise Conflict({current.item_name(n): current.item(item) for n, item in conflict.found.items()}) from None
 
     def try_write(self, items: dict[str, Stored], **options: Any) -> bool:
+        """Do the same as `write`, but return False in place of raising Conflict."""
         try:
             self.write(items, **options)
         except Conflict:
@@ -183,24 +213,29 @@ class Journal:
         return True
 
     def update_header(self, header: Header, unchanged: Sequence[Record] = ()) -> bool:
-        """Store a change to the header. False if it or one of `unchanged` has changed, and must be judged again."""
+        """Store a changed header. Returns False if it or one of `unchanged` has changed since it was read."""
         return self.try_write({}, header=header, unchanged=unchanged)
 
     def save(self) -> None:
+        """Store the header if it has unsaved changes."""
         while self.unsaved:
             self.try_write({})
 
-    def store_once(self, name: str, mark: ValueItem) -> ValueItem:
-        """Store a mark unless one is there, and return the one that holds."""
+    def store_once(self, name: str, item: ValueItem) -> ValueItem:
+        """Store an item unless there already is one of that name, and return whichever is stored."""
         self.save()
         try:
-            self.write({name: mark})
+            self.write({name: item})
         except Conflict as conflict:
             return ValueItem.parse(conflict.found[name] or {})
-        return mark
+        return item
 
     def offload(self, text: str) -> str:
-        """JSON text as a value that fits an item. Raises SagaError past the limit."""
+        """Return JSON text as it is stored in an item: the text itself, or a reference to a copy in S3 if it is long.
+
+        Raises:
+            SagaError: The text is longer than the limit.
+        """
         data = text.encode()
         if len(data) <= INLINE_BYTES:
             return text
@@ -214,13 +249,16 @@ class Journal:
         return f"s3:{key}"
 
     def cache(self, text: str) -> str:
-        """The value that stands for this text in an item of its own. It names the content, so it proves it."""
+        """Remember the text of an input that has an item of its own, and return the reference to that item.
+
+        The reference is a content hash, so the text can be trusted wherever it came from.
+        """
         value = f"item:input#{hashlib.sha256(text.encode()).hexdigest()[:32]}"
         self.cached[value] = text
         return value
 
     def store_separately(self, text: str) -> str:
-        """Store JSON text in an item of its own, and return the value that stands for it."""
+        """Store JSON text in an item of its own, and return the reference to it."""
         value, version = self.cache(text), self.environment.token()
         with suppress(Conflict):
             writes = [Write(value[5:], None, ValueItem(v=version, value=text).item())]
@@ -228,6 +266,7 @@ class Journal:
         return value
 
     def fetch(self, value: str) -> str:
+        """Return the JSON text of a stored value, following it if it is a reference."""
         if not value.startswith("item:"):
             return self.environment.store.get_blob(value[3:]) if value.startswith("s3:") else value
         if value not in self.cached:
@@ -239,13 +278,23 @@ class Journal:
         return self.cached[value]
 
 
+def is_unsaved(stored: Header, joined: Header) -> bool:
+    """Return whether the next write must store the header, because it is new or was changed on joining the run."""
+    return stored.v is None or joined is not stored
+
+
+def was_applied(conflict: Conflict, version: str) -> bool:
+    """Return whether a write met its own version, which means that an earlier try went through without an answer."""
+    return any(item and item["v"] == version for item in conflict.found.values())
+
+
 def commit(store: Store, partition: str, writes: Sequence[Write], version: str, effects: Sequence[Item] = ()) -> None:
-    """Write, through a lost reply if need be: finding our own version means that the write went through."""
+    """Apply writes, and try again if the store does not answer. `version` is the new version that they all carry."""
     for tries_left in reversed(range(_TRIES)):
         try:
             store.write(partition, writes, effects)
         except Conflict as conflict:
-            if not any(item and item["v"] == version for item in conflict.found.values()):
+            if not was_applied(conflict, version):
                 raise
         except Unavailable:
             if tries_left:

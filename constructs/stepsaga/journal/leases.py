@@ -1,4 +1,4 @@
-"""Journal rules that actions and compensations share: one attempt at a time, and a budget of attempts."""
+"""Journal rules that actions and compensations share: when a call may begin, and how many attempts it has."""
 
 from typing import Any
 
@@ -8,29 +8,30 @@ from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.records import Record, Remark, RemarkKind, positions
 from stepsaga.protocol.wire import StepRules
 
-# Leases are compared between machines, whose clocks differ a little.
+# In milliseconds. A lease is written by one machine and read by another, and their clocks differ a little.
 CLOCK_MARGIN = 2_000
 
 
 def refuse_if_stuck(journal: Journal) -> None:
-    """A stuck run starts nothing until an operator acts, since they may be doing its work by hand."""
+    """Raise if the run is stuck. It starts nothing until an operator acts, since they may be doing its work by hand."""
     if journal.header.stuck:
         raise signals.Superseded("the run is stuck, and waits for an operator")
 
 
 def refuse_without_lock(journal: Journal) -> None:
-    """A run that a late reply has reopened compensates nothing until it has taken the saga's lock again."""
+    """Raise if a late reply has reopened the run, and it has not yet taken the saga's lock again."""
     if journal.header.needs_lock and journal.has_lock:
         raise signals.Superseded("the run must take its lock again")
 
 
 def refuse_if_leased(journal: Journal, record: Record) -> None:
+    """Raise while an earlier attempt at the step may still be running."""
     if record.lease > journal.now():
         raise signals.Busy(f"an earlier attempt at {record.step} may still be running")
 
 
 def attempt_budget(journal: Journal, record: Record, more: int = 0) -> dict[str, Any]:
-    """The record's budget fields. A resume opens a new episode, which has a fresh budget."""
+    """Return a record's counts of attempts, with `more` added. After a resume they start again from nothing."""
     episode = journal.header.episode
     if record.episode < episode:
         return {"episode": episode, "tries": more, "refusals": 0, "spent": False}
@@ -38,13 +39,15 @@ def attempt_budget(journal: Journal, record: Record, more: int = 0) -> dict[str,
 
 
 def refuse_if_spent(journal: Journal, step: StepRules, record: Record) -> None:
-    # Counted here, as a retrier's count starts again with each execution and misses crashes that it never saw.
+    """Raise if the call has used up its attempts."""
+    # The record counts attempts, because a Retry's own count starts again with each execution.
     budget = attempt_budget(journal, record)
     if budget["spent"] or budget["tries"] >= step.attempts:
         raise signals.Failed(record.failure or outcome_unknown(record))
 
 
 def outcome_unknown(record: Record) -> Failure:
+    """Return the failure of a call that crashed or timed out without recording anything."""
     cause = "the call never reported how it ended"
     return Failure(step=record.step, index=positions(record.index), error="OutcomeUnknown", cause=cause)
 

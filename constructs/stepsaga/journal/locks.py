@@ -1,7 +1,7 @@
-"""Journal rules: one run at a time per business entity.
+"""Journal rules for `Saga(lock=)`, which lets one run at a time work on a business entity.
 
-A lock names its holder and is never released. It is free once the holder's header is closed, however that
-came about, and a stuck run's header is open.
+A lock item names its holder and is never released. The lock is free once the holder has finished, however that came
+about, so no ending can leave it taken. A stuck run has not finished, and keeps its lock.
 """
 
 from stepsaga.journal.journal import Journal, commit
@@ -9,16 +9,21 @@ from stepsaga.protocol.records import HEADER, Header, ValueItem, partition_of, r
 from stepsaga.protocol.store import Conflict, Write
 
 
+def holds_lock(header: Header) -> bool:
+    """Return whether the run that a lock names still holds it."""
+    return not header.finished
+
+
 def acquire(journal: Journal, entity: str) -> str | None:
-    """Take the lock, or return the run that holds it."""
-    # Another run may have seen this one closed and be about to take over. A new version makes it look again.
+    """Take the lock on an entity and return None, or return the id of the run that holds it."""
+    # Another run may have seen this one closed, and be about to take the lock. Rewriting the lock makes it look again.
     renew = journal.header.needs_lock
     store, partition = journal.environment.store, f"{journal.saga}#lock#{run_id(entity)}"
     lock = ValueItem()
     while renew or lock.value != journal.run:
         if lock.value is not None and lock.value != journal.run:
             (holder,) = store.read([(partition_of(journal.saga, lock.value), HEADER)])
-            if holder and not Header.parse(holder).finished:
+            if holder and holds_lock(Header.parse(holder)):
                 return lock.value
         version = journal.environment.token()
         try:

@@ -15,7 +15,12 @@ def _no_effects(effects: Sequence[Item]) -> None:
 
 
 class MemoryStore:
-    """`apply` commits the user's writes. `on_change(partition, name, old, new)` stands for the stream."""
+    """A `Store` that keeps everything in dictionaries.
+
+    Args:
+        apply: Commits the user's writes from `ctx.write`.
+        on_change: Stands in for the table's stream. It is given the partition, the sort key, and the old and new items.
+    """
 
     def __init__(
         self,

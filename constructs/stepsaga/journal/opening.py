@@ -1,4 +1,4 @@
-"""Journal rules: how a run begins, and how an execution joins one."""
+"""Journal rules for beginning a run: finding its journal, its first header, and the input of its executions."""
 
 import re
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from stepsaga.journal.journal import Environment, Journal
 from stepsaga.protocol.records import FORMAT, HEADER, Header, partition_of, run_id
 from stepsaga.protocol.transitions import next_run_status
 
-# DescribeExecution is eventually consistent, and most runs are over well before this.
+# How many milliseconds after its start the watchdog first looks at a run. DescribeExecution is eventually consistent,
+# and most runs are over well before this.
 FIRST_CHECK = 120_000
-# Each rewrite of the header, and each claim that checks it, pays twice for every started kilobyte of it. An input
-# in an item of its own avoids that for one more round trip, which costs a step more than it does a client.
+# The longest input, in bytes, that the header holds itself. Every transaction on the header is billed twice for each
+# kilobyte of it. An item of its own avoids that but takes a round trip, for which a step pays in Lambda time.
 _INLINE_IN_A_CLIENT, _INLINE_IN_A_STEP = 400, 1_500
 
 
@@ -30,6 +31,7 @@ def journal_for(environment: Environment, saga: str, key: str, other_spellings: 
 
 
 def offload_input(journal: Journal, text: str, inline: int = _INLINE_IN_A_STEP) -> str:
+    """Return a run's input as the header holds it: the text itself if it has at most `inline` bytes, or a reference."""
     try:
         value = journal.offload(text)
     except SagaError as error:
@@ -40,7 +42,7 @@ def offload_input(journal: Journal, text: str, inline: int = _INLINE_IN_A_STEP) 
 def new_header(
     journal: Journal, admitted: Admitted, forward_only: bool = False, execution: str | None = None
 ) -> Header:
-    """With `execution`, that execution is opening the run; without, a client is."""
+    """Return the header of a new run. `execution` names the execution that opens it, and is None if a client does."""
     now = journal.now()
     return Header(
         run=journal.run,
@@ -55,12 +57,16 @@ def new_header(
 
 
 def execution_name(journal: Journal) -> str:
-    """New each time, since Step Functions holds a name for 90 days, and close enough to the key to search by."""
+    """Return a name for a new execution of the run.
+
+    It begins with the business key, so that people can search for it. It is never used twice, because Step Functions
+    keeps a name for 90 days.
+    """
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', journal.run[:48])}-{journal.environment.token()}"
 
 
 def execution_input(journal: Journal, private: bool) -> dict[str, Any]:
-    """The input of an execution for a run that is already open. A new run's header and input save it a read."""
+    """Return the input of an execution for a run that is already open. A new run's saves its first step a read."""
     header = journal.header
     given: dict[str, Any] = {"stepsaga": FORMAT, "run": header.run, "salt": header.salt}
     if header.is_unstarted and not private:

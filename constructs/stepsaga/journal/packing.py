@@ -7,18 +7,18 @@ from stepsaga.protocol.records import EVENT_PREFIX
 from stepsaga.protocol.store import Item
 
 _VALUES = ("input", "result", "value")
-# With a shorter one an item fits a kilobyte as it is, and can be read in the console.
+# With a shorter value, an item fits a kilobyte as it is, and can still be read in the console.
 _LEAST_BYTES = 700
 
 
 def packed(name: str, item: Item) -> Item:
-    """Events stay text, since an operator may have to send one that the relay gave up."""
+    """Return an item with its long values compressed. Events stay text, as an operator may have to resend one."""
     if name.startswith(EVENT_PREFIX):
         return item
     return item | {field: _packed(item[field]) for field in _VALUES if field in item}
 
 
-# A value is written again with each later change to its item.
+# Each later change to an item writes its value again.
 @lru_cache(maxsize=16)
 def _packed(text: str) -> str | bytes:
     data = text.encode()

@@ -1,4 +1,7 @@
-"""Runtime: recovery, which cancel, resume and the watchdog share. It starts the run's pinned definition again."""
+"""Journal rules for recovery, which cancel, resume and the watchdog share.
+
+A recovery starts a new execution of the version that the run is pinned to. That execution replays what is recorded.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +17,10 @@ from stepsaga.protocol.wire import Deployment
 
 
 def recover(backend: Backend, journal: Journal, header: Header, unchanged: Sequence[Record] = ()) -> bool:
-    """Store `header` with a new driver, and start that. False if someone else changed the run first."""
+    """Store a header that names a new execution, and start that execution.
+
+    Returns False, having changed nothing, if the header or one of the records in `unchanged` has changed meanwhile.
+    """
     target = backend.locate(header.definition)
     if target is None:
         raise Refused("the state machine version that the run is pinned to is gone; resume it on the latest code")

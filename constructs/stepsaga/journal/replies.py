@@ -1,4 +1,9 @@
-"""Journal rules: replies to callback steps. The first to be written, a reply or "too late", decides."""
+"""Journal rules for the replies to callback steps.
+
+Each request has one reply item, and whatever is written there first decides: a reply, or an empty item that says that
+the step has stopped waiting. A success that comes after that is late. It is compensated, taken as the result on a
+resume, or reported by a dead letter, and never dropped.
+"""
 
 import base64
 import json
@@ -18,7 +23,7 @@ _MOST_LATE_REJECTIONS = 3
 
 
 def token_for(journal: Journal, record: Record) -> str:
-    """Made from the journal alone, so it outlives the execution and its task tokens."""
+    """Return a step's reply token. It is made from the journal alone, so it outlives any execution and task token."""
     parts = json.dumps(
         [journal.run, journal.stored_name(record.step), record.index, record.secret], separators=(",", ":")
     )
@@ -26,7 +31,7 @@ def token_for(journal: Journal, record: Record) -> str:
 
 
 def parse_token(token: str) -> tuple[str, str, str, str]:
-    """The run, the stored name of the step, the index and the secret."""
+    """Return the run, the stored name of the step, the index and the secret that a reply token holds."""
     try:
         run, step, index, secret = map(str, json.loads(base64.urlsafe_b64decode(token.strip() + "==")))
     except (ValueError, TypeError, AttributeError):
@@ -35,21 +40,26 @@ def parse_token(token: str) -> tuple[str, str, str, str]:
 
 
 def reply_name(record: Record) -> str:
-    """Each time that a step asks anew, after a resume, it has another deadline and can have another reply."""
+    """Return the sort key of a step's reply. A request that is sent again after a resume gets a new one."""
     return mark_name(record.step, record.index, f"reply#{record.reply_by}")
 
 
 def listener_name(record: Record) -> str:
+    """Return the sort key of the item that holds the task token of the execution that awaits a step's reply."""
     return mark_name(record.step, record.index, "listener")
 
 
 def close_reply(journal: Journal, record: Record) -> ValueItem:
-    """The reply, with a value or a failure. If there is none it has neither, and any later one is late."""
+    """Stop waiting, and return the reply. If none has come the item is empty, and any later one is late."""
     return journal.store_once(reply_name(record), ValueItem())
 
 
 def prepare_request(journal: Journal, claim: Record, within: int, is_resumed: bool) -> Record:
-    """A callback step's claim. Its token never changes, since a repeated request may be dropped as a duplicate."""
+    """Add to a callback step's claim what its request needs, or take a late reply as its result after a resume.
+
+    The reply token never changes, because the other service may drop a repeated request as a duplicate.
+    `within` is how many milliseconds the reply may take.
+    """
     if claim.late and is_resumed:
         return claim.after("succeed", late=False, lease=0, failure=None, ended_at=journal.now())
     if claim.secret:
@@ -62,6 +72,7 @@ def prepare_request(journal: Journal, claim: Record, within: int, is_resumed: bo
 
 
 def store_task_token(journal: Journal, record: Record, task_token: str) -> None:
+    """Store the task token that a reply must wake, in place of that of an earlier execution."""
     name = listener_name(record)
     while True:
         (current,) = journal.read(ValueItem, name)
@@ -80,7 +91,11 @@ def deliver(journal: Journal, record: Record, reply: ValueItem) -> Delivery:
             return "accepted"
         if held.value is not None or held.failure:
             return "duplicate"
-        if _note_rejection(journal, record, reply.failure) if reply.failure else _note_success(journal, record, reply):
+        if (
+            _note_late_rejection(journal, record, reply.failure)
+            if reply.failure
+            else note_late_success(journal, record, reply)
+        ):
             return "late"
         record = journal.record(record.step, record.index) or record
 
@@ -90,12 +105,12 @@ def abandon(journal: Journal, record: Record) -> None:
     while record.status in ("started", "waiting", "failed", *NO_EFFECT) and not record.abandoned:
         reply = ValueItem(value=record.result) if record.late else close_reply(journal, record)
         given_up = record.replace(abandoned=True, late=False)
-        if _note_success(journal, given_up, reply) if reply.value else journal.try_write({record.name: given_up}):
+        if note_late_success(journal, given_up, reply) if reply.value else journal.try_write({record.name: given_up}):
             return
         record = journal.record(record.step, record.index) or record
 
 
-def _note_rejection(journal: Journal, record: Record, failure: Failure) -> bool:
+def _note_late_rejection(journal: Journal, record: Record, failure: Failure) -> bool:
     """Note a late rejection, which changes nothing else. False if the record has changed meanwhile."""
     text = f"rejected: {failure.error}"[:200]
     noted = [remark["text"] for remark in record.remarks if remark["kind"] == "late reply"]
@@ -104,7 +119,7 @@ def _note_rejection(journal: Journal, record: Record, failure: Failure) -> bool:
     return journal.try_write({record.name: record.with_remark(Remark(at=journal.now(), kind="late reply", text=text))})
 
 
-def _note_success(journal: Journal, record: Record, reply: ValueItem) -> bool:
+def note_late_success(journal: Journal, record: Record, reply: ValueItem) -> bool:
     """Store a late success, so that it is compensated, taken as the result on a resume, or reported.
 
     Returns False if the record or the header has changed meanwhile.

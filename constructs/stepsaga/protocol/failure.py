@@ -6,12 +6,18 @@ from pydantic import BaseModel, ConfigDict
 
 
 def label_of(step: str, index: Sequence[int]) -> str:
-    """`reserve[3][0]` for one item of a step in nested loops."""
+    """Return a step's name with its item numbers, such as `reserve[3][0]` in nested loops."""
     return step + "".join(f"[{i}]" for i in index) if index else step
 
 
 class Failure(BaseModel):
-    """Why a run, or an `attempt`, went back or got stuck."""
+    """Why a run, or an `attempt`, rolled back or got stuck.
+
+    Attributes:
+        step: The step or word that failed, or None for a cause such as a cancel.
+        error: The name of the exception's class, or of the error that a service reported.
+        cause: The error's message, cut to 1,000 characters.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 

@@ -1,4 +1,4 @@
-"""Runtime: the names under which the constructs tell deployed code, and the command, where things are."""
+"""Protocol: the tag and the environment variables by which the constructs tell other code where things are."""
 
 TAG = "stepsaga:saga"
 """On the Standard state machine. Its value is the saga's name."""

@@ -1,7 +1,9 @@
-"""Journal: what is stored. Users keep these items, so every later release must read them (docs/formats.md).
+"""Protocol: the items of the progress table. Users keep them, so every later release must read them.
 
-Times are milliseconds since the epoch. A value is JSON text, or says where that text is:
-`s3:` and the key of an object, or `item:` and the name of an item in the same partition.
+docs/formats.md describes the table. The attribute names here are the stored names, and cannot change.
+
+Times are milliseconds since the epoch. A stored value is JSON text, or a reference to it: `s3:` and the key of an
+object, or `item:` and the sort key of an item in the same partition.
 """
 
 import hashlib
@@ -20,18 +22,21 @@ from stepsaga.protocol.transitions import RunEvent, RunStatus, StepEvent, StepSt
 FORMAT = 1
 HEADER = "header"
 EVENT_PREFIX = "event#"
-# One list of open runs would be a hot index key, which throttles writes to the table itself.
+# A single list of open runs would be a hot key in the index, and that throttles writes to the table itself.
 SHARDS = 8
 _LONGEST_RUN_ID = 512
 _KEPT_FAILURES = 10
 
 
 def check_format(found: object, what: str) -> None:
+    """Raise if `found`, the format of a stored item or a dead letter, is not the one that this release reads."""
     if found != FORMAT:
         raise SagaError(f"{what} has format {found!r}, and this stepsaga reads format {FORMAT}; upgrade it")
 
 
 class Stuck(BaseModel):
+    """Why and since when a run is stuck, and whether its dead letter is known to have been sent."""
+
     model_config = ConfigDict(defer_build=True)
 
     failure: Failure
@@ -44,10 +49,10 @@ _NESTED: list[tuple[str, type[BaseModel]]] = [("failure", Failure), ("stuck", St
 
 @dataclass_transform(kw_only_default=True)
 class _Fields:
-    """An item's fields as attributes. Every default is falsy, stays on the class, and is not stored.
+    """An item's attributes. Every default is falsy, stays on the class, and is not stored.
 
-    This is no pydantic model, because a local run copies dozens of them and spent a fifth of its time on that.
-    Fields that it does not know are kept, as pinned code rewrites items that a newer client has touched.
+    This is not a pydantic model, because a local run copies dozens of items and that took a fifth of its time.
+    Attributes that it does not know are kept, since a run's pinned code rewrites items that a newer client wrote.
     """
 
     def __init__(self, **fields: Any) -> None:
@@ -79,18 +84,20 @@ class _Fields:
 
 
 class Stored(_Fields):
+    """An item of the progress table."""
+
     v: str | None = None
-    """None until it is stored."""
+    """The version, which is unique to the write that stored the item. None until it is stored."""
 
 
 class Header(Stored):
-    """One per run. `running -> [committing ->] completed`, or `-> compensating -> compensated`."""
+    """The one item that says where a run as a whole stands. `protocol.transitions` has its changes of status."""
 
     run: str
     status: RunStatus
     input: str
     digests: Sequence[str]
-    """Of the input as given and as validated. A start that matches either is a duplicate."""
+    """Hashes of the input as given and as validated. A start that matches one of them is a duplicate."""
     started_at: int
     check_at: int
     """When the watchdog should look at the run, if it is still open."""
@@ -110,24 +117,30 @@ class Header(Stored):
     """Whether its idempotency keys include the salt. Set by the runtime that pins it, as older ones ignore salts."""
     deadline: int | None = None
     pivot: str | None = None
+    """The sort key of the pivot's record, once that has been claimed."""
     failure: Failure | None = None
+    """Why the run rolled back."""
     ended_at: int | None = None
     outcome: str | None = None
     output: str | None = None
     """The source of the run's output, as JSON."""
     stuck: Stuck | None = None
     episode: int = 0
-    """How often the run has come unstuck. Each episode has its own attempts and its own dead letter."""
+    """How often the run has been resumed or cancelled while stuck. Each episode has its own attempts and letter."""
     owing: bool = False
-    """A reply came after its step was compensated, so the compensation is owed again."""
+    """A late success is owed a compensation, so the run is not finished even when it has had its ending."""
     needs_lock: bool = False
     """A late reply has reopened the run, and another run may have taken the saga's lock since it closed."""
     recoveries: int = 0
+    """How many executions have been started after the first."""
     stalls: int = 0
+    """How many of the watchdog's recoveries in a row have changed nothing."""
     progress: str | None = None
+    """A hash of the run's records at the last recovery, by which the watchdog notices a stall."""
 
     @property
     def closed(self) -> bool:
+        """Whether the run has had its ending. A late reply may still make it owe a compensation."""
         return self.status in ("completed", "compensated")
 
     @property
@@ -136,11 +149,12 @@ class Header(Stored):
 
     @property
     def is_unstarted(self) -> bool:
-        """Whether it is as a client opened it, with no execution at work yet."""
+        """Whether the header is as a client wrote it, with no execution at work yet."""
         return self.definition is None and not self.recoveries and self.status in ("running", "committing")
 
     @property
     def finished(self) -> bool:
+        """Whether the run has had its ending and owes nothing."""
         return self.closed and not self.owing
 
     @property
@@ -158,9 +172,11 @@ class Header(Stored):
         return self.replace(status=next_run_status(self.status, event), **changes)
 
     def without_stuck_flag(self, **changes: Any) -> Self:
+        """Return the header of the run set going again. If it was stuck, this begins a new episode."""
         return self.replace(stuck=None, episode=self.episode + bool(self.stuck), **changes)
 
     def place_in_index(self, saga: str) -> Item:
+        """Return the attributes that put the header in the table's index."""
         shard = zlib.crc32(self.run.encode()) % SHARDS
         # A stuck run stays among the open ones until its dead letter is known to be sent.
         if self.stuck.sent if self.stuck else self.finished:
@@ -180,7 +196,7 @@ class Remark(TypedDict):
 
 
 class Record(Stored):
-    """One per step, and per item for a step in a `for_each`."""
+    """Where one step stands, or one item of a step in a loop. `protocol.transitions` has its changes of status."""
 
     step: str
     status: StepStatus
@@ -188,19 +204,23 @@ class Record(Stored):
     rank: int = 0
     """Its place in the compensation chain, counted from the end. 0 if it has no compensation."""
     lease: int = 0
+    """Until when the attempt that claimed it may be running."""
     result: str | None = None
     failure: Failure | None = None
     uncertain: bool = False
+    """Whether an attempt before the present one may have had an effect."""
     attempts: int = 0
     undos: int = 0
+    """How often its compensation has been claimed."""
     tries: int = 0
     """Attempts, at the action or else at the compensation, that count against this episode's budget."""
     refusals: int = 0
+    """Throttled or delayed external calls in this episode, which did not count as attempts."""
     spent: bool = False
     """The last failure is not worth repeating in this episode."""
     episode: int = 0
     door: str | None = None
-    """The next step, which may be claimed without a look at the header. Going back fences it."""
+    """The stored name of the next-step hint. See `next_step`."""
     started_at: int | None = None
     first_sent_at: int | None = None
     """When the idempotency key was sent anew, after earlier attempts that had no effect. Else see `started_at`."""
@@ -208,6 +228,7 @@ class Record(Stored):
     undone_at: int | None = None
     remarks: Sequence[Remark] = ()
     secret: str | None = None
+    """For a callback step: the part of its reply token that cannot be guessed."""
     reply_by: int | None = None
     reply_schema: str | None = None
     irreversible: bool = False
@@ -228,15 +249,22 @@ class Record(Stored):
 
     @property
     def name(self) -> str:
+        """The record's sort key."""
         return record_name(self.step, self.index)
 
     @property
+    def next_step(self) -> str | None:
+        """The step that follows this one, and that may be claimed without a look at the header."""
+        return self.door
+
+    @property
     def owed(self) -> bool:
-        """Whether going back must still compensate it."""
+        """Whether a rollback must still compensate the step."""
         return self.status == "undoing" or (self.rank > 0 and self.may_have_effect)
 
     @property
     def may_have_effect(self) -> bool:
+        """Whether the action may have had an effect that has not been compensated."""
         return self.status not in NO_EFFECT and self.status != "compensated"
 
     @property
@@ -245,14 +273,17 @@ class Record(Stored):
         return self.status in ("fenced", "released") and not self.attempts and not self.remarks
 
     def with_remark(self, remark: Remark, **changes: Any) -> Self:
-        """With one more remark. Old failures make room; what people said is never dropped."""
+        """Return the record with one more remark. Old failures make room, and an operator's note stays."""
         failures = [r for r in self.remarks if r["kind"].endswith("failed")]
         oldest = failures[0] if len(failures) >= _KEPT_FAILURES else None
         return self.replace(remarks=[*(r for r in self.remarks if r is not oldest), remark], **changes)
 
 
 class ValueItem(Stored):
-    """Something decided once, so that a replay goes the same way: a branch, a deadline, a reply, a lock."""
+    """An item that holds one value: a decision, a reply, a task token, a call's events or a lock's holder.
+
+    A decision, such as the branch that a `when` took, is stored once, so that a replay goes the same way.
+    """
 
     value: str | None = None
     failure: Failure | None = None
@@ -261,7 +292,7 @@ class ValueItem(Stored):
 
 
 def run_id(key: str) -> str:
-    """The business key itself, unless it is too long for a partition key."""
+    """Return the id of the run with this business key. It is the key itself, unless that is too long for DynamoDB."""
     data = key.encode()
     if len(data) <= _LONGEST_RUN_ID:
         return key
@@ -278,6 +309,7 @@ def saga_and_run(partition: str) -> tuple[str, str]:
 
 
 def list_name(saga: str, state: str, shard: int) -> str:
+    """Return the partition key, in the index, of one shard of the runs in one state."""
     return f"{saga}#{state}#{shard}"
 
 
@@ -287,6 +319,7 @@ def record_name(step: str, index: str) -> str:
 
 
 def mark_name(word: str, index: str, kind: str = "mark") -> str:
+    """Return the sort key of a word's decision, or with `kind` that of another item that belongs to a word or step."""
     return f"{kind}#{word}#{index}"
 
 
@@ -296,8 +329,10 @@ def finished_mark(loop: str) -> str:
 
 
 def positions(index: str) -> tuple[int, ...]:
+    """Return an index as the item's position in each enclosing loop."""
     return tuple(map(int, index.split("#")[:-1])) if index else ()
 
 
 def outer(index: str, depth: int) -> str:
+    """Return the part of an index that belongs to the outermost `depth` loops."""
     return "".join(f"{part}#" for part in index.split("#")[:depth])

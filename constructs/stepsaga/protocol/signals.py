@@ -1,6 +1,6 @@
-"""Journal: the errors by which a handler steers its execution.
+"""Protocol: the errors that a handler raises in order to steer its execution.
 
-Step Functions matches an error by its exact name, which for Python is the class's name, so these are public.
+Step Functions matches an error by its exact name, which in Python is that of its class, so these are public.
 """
 
 from stepsaga.protocol.failure import Failure
@@ -10,7 +10,7 @@ _LONGEST_CAUSE = 1_000
 
 
 class Signal(Exception):
-    """Lambda logs the message, and a failure's cause may quote business data. The message only names the error."""
+    """The base class. Lambda logs its message, which therefore names a failure but leaves out the cause."""
 
     def __init_subclass__(cls) -> None:
         cls.__name__ = f"Saga.{cls.__name__}"
@@ -97,7 +97,7 @@ LONGEST_WAIT = 365 * 86_400
 
 
 def clipped(text: str) -> str:
-    """Short enough for an item, and valid Unicode, which text from a file name or a socket need not be."""
+    """Return text that is short enough for an item and is valid Unicode, as text from outside may not be."""
     return text[:_LONGEST_CAUSE].encode(errors="replace").decode()
 
 
@@ -110,5 +110,6 @@ def message_of(error: BaseException) -> str:
 
 
 def failure_of(error: BaseException, step: str | None = None, index: tuple[int, ...] = ()) -> Failure:
+    """Return the `Failure` that describes an exception."""
     kinds = tuple(kind.__name__ for kind in type(error).__mro__[1:] if issubclass(kind, Exception))
     return Failure(step=step, error=type(error).__name__, cause=clipped(message_of(error)), index=index, kinds=kinds)

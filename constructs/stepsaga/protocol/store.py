@@ -1,4 +1,7 @@
-"""Journal: what the rules need from storage. The only conditions are "absent" and "version is v"."""
+"""Protocol: what the journal needs from storage.
+
+A write has only two kinds of condition: the item is absent, or its version is the one given.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -11,22 +14,27 @@ INDEX = "runs"
 
 
 class Write(NamedTuple):
+    """One item of a transaction, named by its sort key."""
+
     name: str
     expected: str | None
     """The version that must be there, or None if the item must be absent."""
     item: Item | None = None
-    """None only checks the condition."""
+    """What to store, or None in order only to check the condition."""
 
 
 class Entry(NamedTuple):
-    """A place in the index."""
+    """One run in the index."""
 
     due: int
     partition: str
 
 
 class Window(NamedTuple):
-    """A page of one list of the index: the entries that are due by `until`, from the one past `after` on."""
+    """One page of one list of the index.
+
+    It holds up to `limit` entries that are due by `until`, starting after the entry `after`.
+    """
 
     name: str
     until: int
@@ -57,27 +65,29 @@ class Unavailable(Exception):
 
 
 class Store(Protocol):
-    """Reads are strongly consistent, except through the index."""
+    """The progress table and the bucket. Reads are strongly consistent, except those of the index."""
 
     def read(self, keys: Sequence[tuple[str, str]]) -> list[Item | None]:
-        """The item at each (partition, name)."""
+        """Read the item at each pair of partition and sort key. The items are not read as one snapshot."""
 
     def query(self, partition: str, prefix: str) -> dict[str, Item]:
-        """Every item whose name starts with the prefix."""
+        """Read every item of a partition whose sort key starts with the prefix. They are not read as one snapshot."""
 
     def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
         """Apply the writes and the user's `TransactItems` together, or none of them."""
 
     def listed(self, window: Window) -> list[Entry]:
-        """Fewer entries than the limit means that there are no more."""
+        """Read a page of the index. A page with fewer entries than its limit is the last."""
 
-    def put_blob(self, key: str, text: str) -> None: ...
+    def put_blob(self, key: str, text: str) -> None:
+        """Store a large value in the bucket."""
 
-    def get_blob(self, key: str) -> str: ...
+    def get_blob(self, key: str) -> str:
+        """Read a large value from the bucket."""
 
 
 def entries(store: Store, window: Window) -> Iterator[Entry]:
-    """Those of this page and of every later one, read as they are asked for."""
+    """Yield the entries of this page and of every later one, reading each page when it is needed."""
     while page := store.listed(window):
         yield from page
         if len(page) < window.limit:

@@ -96,8 +96,8 @@ def _go_back(call: Invocation) -> int:
 
 def enter(call: Invocation) -> None:
     """Let a compensation go ahead only if nothing later is still owed."""
-    if not call.call.local and not call.carry.get("cleared") and _go_back(call) > call.call.rank:
-        raise signals.Restart("a later step is still owed")
+    if not call.call.local and not call.carry.get("cleared"):
+        backward.refuse_if_later_step_is_owed(_go_back(call), call.call.rank)
 
 
 def roll_back(call: Invocation) -> None:
