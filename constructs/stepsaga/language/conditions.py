@@ -111,6 +111,9 @@ def _test(given: object, find: Find, scope: Scope) -> Source:
     source, kind = find(left)
     compared = compared_as(kind)
     is_blank = not isinstance(right, Ref) and right in (None, [], {}, "")
+    for operand in given.operands if right is not None else ():
+        if isinstance(operand, Ref) and find(operand)[1] is not Any and (problem := scope.misread_ref(operand)):
+            raise SagaError(f"{_show(given)} cannot be decided: {problem}")
     if not compared and not is_blank and _made_of(kind) & _UNLIKE_THEIR_TEXT:
         raise SagaError(
             f"{_show(given)} cannot be decided exactly, as {left!r} is {types.show(kind)}; "

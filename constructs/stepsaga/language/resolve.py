@@ -299,7 +299,10 @@ class Resolver:
                 if missing := [n for n, f in kind.model_fields.items() if f.is_required() and n not in given]:
                     raise SagaError(f"it lacks {', '.join(missing)}")
                 given = {str(types.member(kind, field)[0]): value for field, value in given.items()}
-            return place.scope.template(given), stored
+            source = place.scope.template(given, as_models=True)
+            if problem := place.scope.misread_ref(given, kind if isinstance(given, Ref) else None):
+                raise SagaError(problem)
+            return source, stored
         return None, stored
 
     def _parallel(self, word: words.Parallel, place: Place) -> tuple[Node, Place]:
@@ -316,6 +319,8 @@ class Resolver:
         if not isinstance(word.items, Ref):
             raise SagaError(f"for_each takes a ref to a list, such as ref(Order).lines, not {word.items!r}")
         items, kind = place.scope.find(word.items)
+        if problem := place.scope.misread_ref(word.items):
+            report(problem)
         kind = types.split_optional(kind)[0]
         in_s3 = types.has_fields(kind) and S3Items in kind.__mro__
         item = (*kind.__pydantic_generic_metadata__["args"], Any)[0] if in_s3 else types.item_type(kind)
@@ -395,6 +400,8 @@ class Resolver:
                 raise SagaError(
                     f"wait needs seconds, a timedelta or a datetime, but {word.until!r} is {types.show(kind)}"
                 )
+            if problem := place.scope.misread_ref(word.until):
+                raise SagaError(problem)
             if why := place.scope.why_missing(word.until):
                 raise SagaError(
                     f"wait({word.until!r}) is ambiguous: {why}; to wait only if there is a value, "

@@ -11,8 +11,6 @@ from functools import cached_property
 from typing import Any, get_args
 from uuid import UUID
 
-from pydantic_core import PydanticSerializationError, to_json
-
 from stepsaga.errors import SagaError
 from stepsaga.language.context import Context
 from stepsaga.language.presence import is_proven
@@ -20,7 +18,8 @@ from stepsaga.language.refs import Ref, name_of
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.sources import Source
 from stepsaga.serialization import storable, types
-from stepsaga.serialization.secrets import refuse_masked
+from stepsaga.serialization.fields import alternatives
+from stepsaga.serialization.shapes import for_any_reader, untyped
 
 _CONTEXT_FIELDS = {"idempotency_key": str, "saga": str, "run": str, "step": str, "attempt": int}
 # These types say nothing about what a value means, so two unrelated values can easily share one.
@@ -118,17 +117,38 @@ class Scope:
 
     def _bind(self, given: object, want: Any) -> Source:
         try:
-            source, have = self.find(given) if isinstance(given, Ref) else (self.template(given), None)
+            source, have = (
+                self.find(given) if isinstance(given, Ref) else (self.template(given, _has_models(want)), None)
+            )
         except SagaError as error:
             raise SagaError(f"cannot be bound: {error}") from None
         if "literal" in source:
             try:
-                types.read(want, source["literal"])
+                read = types.read(want, source["literal"])
             except ValueError as error:
                 raise SagaError(f"is bound to {given!r}, which does not fit: {types.complaint(error)}") from None
+            if type(given) in alternatives(want) and type(read) in set(alternatives(want)) - {type(given)}:
+                raise SagaError(f"is bound to {given!r}, which would arrive as {read!r}; give the parameter one type")
         elif have is not None and not types.converts(have, want):
             raise SagaError(f"is {types.show(want)}, but {given!r} is {types.show(have)}; make them agree")
+        if problem := self.misread_ref(given, want if isinstance(given, Ref) else None):
+            raise SagaError(f"cannot be bound: {problem}")
         return source
+
+    def misread_ref(self, given: object, reader: Any = None) -> str | None:
+        """Say which ref in `given` names a value that its serializer stores in another form, if any does.
+
+        Args:
+            given: A ref, a constant, or dicts and lists of them.
+            reader: The type that a ref's value is read as. The default is the type that it is declared with.
+        """
+        for named in refs_in(given):
+            if name_of(named._root) != "Context":
+                whole = self._root(named).type
+                source, kind = follow(named, whole, {})
+                if problem := storable.misreading_at(whole, tuple(source.get("path", ())), reader or kind):
+                    return f"{named!r} {problem}"
+        return None
 
     def _fill(self, want: Any, parameter: inspect.Parameter, can_bind: bool) -> Source | None:
         required = parameter.default is parameter.empty
@@ -145,7 +165,7 @@ class Scope:
                 raise SagaError("is a Failure, which only compensations and the paths of an attempt have")
             return {"failure": list(self.failures)}
         if self.own and types.fits(self.own.type, want):
-            return self.own.source
+            return _source_for(self.own, want)
         found = self.of_type(want)
         if self.own and types.fits(self.own.type, types.optional(want)):
             # It most likely means its own result. Another step's would have it undo the wrong thing.
@@ -161,7 +181,7 @@ class Scope:
         if len(found) > 1:
             raise SagaError(f"is ambiguous: {types.show(want)} comes from {_listed(found)}; {bind}")
         if found:
-            return found[0].source
+            return _source_for(found[0], want)
         if uncertain:
             why = "its result may be lost" if uncertain[-1] is self.own else "it may not have run"
             raise SagaError(f"comes from {uncertain[-1]}, but {why}; annotate it {types.show(want)} | None")
@@ -231,18 +251,26 @@ class Scope:
         yield [v for v in found if v is self.own]
         yield [v for v in found if v.by_type]
 
-    def template(self, given: object) -> Source:
-        """A source for a ref, a constant, or dicts and lists of them."""
+    def template(self, given: object, as_models: bool = False) -> Source:
+        """Return a source for a ref, a constant, or dicts and lists of them.
+
+        Args:
+            given: What the user wrote.
+            as_models: Whether the models among the constants are read as models again, and not as plain JSON.
+        """
         if isinstance(given, Ref):
             return self.find(given)[0]
         if isinstance(given, Mapping) and refs_in(given):
-            return {"keys": list(map(str, given)), "values": list(map(self.template, given.values()))}
+            if len(set(map(str, given))) < len(given):
+                raise SagaError(f"two keys of {given!r} are the same in JSON; give all keys one type")
+            return {"keys": list(map(str, given)), "values": [self.template(v, as_models) for v in given.values()]}
         if isinstance(given, list | tuple) and refs_in(given):
-            return {"array": [self.template(value) for value in given]}
+            return {"array": [self.template(value, as_models) for value in given]}
         try:
-            text = refuse_masked(to_json(given, round_trip=True).decode(), given)
-        except PydanticSerializationError:
-            raise SagaError(f"{given!r} is neither a ref nor a constant that JSON can hold") from None
+            text = for_any_reader(given) if as_models else untyped(given)
+        except ValueError as error:
+            cause = types.complaint(error)
+            raise SagaError(f"{given!r} is neither a ref nor a constant that JSON can hold ({cause})") from None
         if "$states.input.claim.refs" in text:
             raise SagaError("a ref cannot be formatted into a string or a model; use it as a whole value")
         return {"literal": text}
@@ -261,6 +289,17 @@ def follow(named: Ref, kind: Any, root: Source) -> tuple[Source, Any]:
         path.append(key)
     source = {"path": path, "of": root} if path else root
     return source, types.optional(kind) if may_lack else kind
+
+
+def _has_models(annotation: Any) -> bool:
+    return any(types.has_fields(kind) or any(map(_has_models, get_args(kind))) for kind in alternatives(annotation))
+
+
+def _source_for(value: Value, want: Any) -> Source:
+    """Return the source of a value that fills a parameter of the type `want`, if that type can read it."""
+    if value.type != want and (problem := storable.misreading_at(value.type, (), want)):
+        raise SagaError(f"comes from {value}, which {problem}")
+    return value.source
 
 
 def refs_in(given: object) -> list[Ref]:
