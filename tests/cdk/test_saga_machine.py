@@ -133,7 +133,7 @@ def test_each_grant_allows_its_verbs_from_another_stack(full_app):
     assert "states:SendTaskSuccess" in reply - start
     assert operate - start - read - reply == {
         *("sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"),
-        "tag:GetResources",
+        *("tag:GetResources", "cloudformation:DescribeStackResource"),
     }
 
 

@@ -13,7 +13,8 @@ from stepsaga.cdk import handler_imports
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.function_settings import Properties, merge_properties, property_problems
 from stepsaga.cdk.nag import acknowledge
-from stepsaga.cdk.storage import StorageDefaults
+from stepsaga.cdk.network import EndpointCheck
+from stepsaga.cdk.storage import StorageDefaults, allow_log_key
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language.resolve_step import DEFAULT_TIMEOUT
 from stepsaga.language.retry import seconds
@@ -91,6 +92,8 @@ class BundledFunction(aws_lambda.Function):
         self._modules: set[str] = set()
         group: logs.ILogGroup = given["log_group"]
         group.grant_write(self)
+        allow_log_key(self, group)
+        self._endpoints = EndpointCheck(self, given["vpc"]) if "vpc" in given else None
         if given.get("tracing") not in (None, aws_lambda.Tracing.DISABLED):
             acknowledge(wrapper, "IAM5[Resource::*]", "X-Ray's actions cannot be limited to a resource.")
 
@@ -99,6 +102,11 @@ class BundledFunction(aws_lambda.Function):
         if not self._modules.issuperset(modules := set(modules)):
             self._modules |= modules
             self.add_environment(MODULES, " ".join(sorted(self._modules)))
+
+    def require_endpoints(self, actions: Iterable[str]) -> None:
+        """Have synthesis check that the function's network lets it call these IAM actions."""
+        if self._endpoints:
+            self._endpoints.require(actions)
 
     def version_arn(self) -> str:
         """Publish a version of the function and return its ARN. It is retained until `stepsaga prune` removes it."""

@@ -4,29 +4,21 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import cast
 
-from aws_cdk import RemovalPolicy, aws_lambda
 from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda
 from constructs import Construct, IConstruct
 
+from stepsaga.cdk.function import BundledFunction
 from stepsaga.cdk.identity import in_one_stack, is_same
 from stepsaga.cdk.nag import WildcardAcknowledgments
 from stepsaga.cdk.permissions import Permission
+from stepsaga.cdk.retention import RetainedPolicies
 from stepsaga.compiler import Compiled
 
 
-def separate_policy(
-    scope: Construct,
-    id: str,
-    role: iam.IRole,
-    removal_policy: RemovalPolicy,
-    statements: Sequence[iam.PolicyStatement] = (),
-) -> iam.Policy:
-    """Attach a new inline policy to a role, separate from the role's default policy."""
-    policy = iam.Policy(scope, id, statements=list(statements))
-    # A role made with `without_policy_updates` declines this call. Passing `roles=` to the policy would override it.
-    role.attach_inline_policy(policy)
-    policy.apply_removal_policy(removal_policy)
-    return policy
+def _require_endpoints(grantee: iam.IGrantable, permissions: Sequence[Permission]) -> None:
+    if isinstance(grantee, BundledFunction):
+        grantee.require_endpoints(action for permission in permissions for action in permission.actions)
 
 
 class Grants:
@@ -35,12 +27,12 @@ class Grants:
     Args:
         scope: The SagaMachine.
         compiled: The compiled saga, which lists the external functions and tasks that the state machine calls.
-        removal_policy: What happens to a separate policy when it leaves the stack.
+        policies: Creates the policies that are separate from a role's default policy.
     """
 
-    def __init__(self, scope: Construct, compiled: Compiled, removal_policy: RemovalPolicy) -> None:
+    def __init__(self, scope: Construct, compiled: Compiled, policies: RetainedPolicies) -> None:
         self._scope = scope
-        self._removal_policy = removal_policy
+        self._policies = policies
         self.wildcards = WildcardAcknowledgments(scope)
         targets = compiled.externals.values()
         self._has_tasks = any(target.is_task for target in targets)
@@ -56,6 +48,7 @@ class Grants:
             principal: The role that owns the policy, if it is outside the SagaMachine. cdk-nag's findings must be
                 acknowledged on the construct that holds the policy.
         """
+        _require_endpoints(grantee, permissions)
         is_outside = principal is not None and Construct.is_construct(principal)
         reasons = {arn: p.wildcard_reason for p in permissions for arn in p.resources if arn.endswith("*")}
         self.wildcards.explain(cast(IConstruct, principal) if is_outside else self._scope, reasons)
@@ -78,8 +71,9 @@ class Grants:
         if role is None:
             return self.add(grantee, permissions, principal)
         id = f"Grants-{role.node.addr[-8:]}"
-        policy = self._scope.node.try_find_child(id) or separate_policy(self._scope, id, role, self._removal_policy)
+        policy = self._scope.node.try_find_child(id) or self._policies.attach(self._scope, id, role)
         assert isinstance(policy, iam.Policy)
+        _require_endpoints(grantee, permissions)
         return self.add(policy, permissions)
 
     def _role_if_called(self, principal: object) -> iam.IRole | None:

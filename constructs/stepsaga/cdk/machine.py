@@ -17,13 +17,15 @@ from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from stepsaga.cdk import checks, handler_imports, machine_role, monitoring, relay, triggers, watchdog
+from stepsaga.cdk.alarm_topic import topic_problems
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.function import BundledFunction, ParticipantFunction, acknowledge_runtime, retain_for_open_runs
 from stepsaga.cdk.function_settings import FunctionSettings, Properties, merge_properties
-from stepsaga.cdk.grants import Grants, separate_policy
+from stepsaga.cdk.grants import Grants
 from stepsaga.cdk.permissions import DataPermissions, MachinePermissions, key_permissions
+from stepsaga.cdk.retention import RetainedPolicies
 from stepsaga.cdk.state_machines import StateMachines
-from stepsaga.cdk.storage import StorageDefaults, register_saga
+from stepsaga.cdk.storage import StorageDefaults, allow_log_key, register_saga
 from stepsaga.cdk.tasks import TaskRenderer
 from stepsaga.cdk.triggers import Trigger
 from stepsaga.compiler import CONTROL, Function, compile_saga
@@ -131,6 +133,7 @@ class SagaMachine(Construct):
             *checks.binding_problems(saga, bindings),
             *checks.function_problems(saga, stack, bundle, self._settings, participants),
             *checks.resource_problems(saga, table, dead_letter_queue, has_outbox),
+            *topic_problems(alarm_topic),
         ]
         if (event_bus or lifecycle_events) and not has_outbox:
             messages.append("event_bus= and lifecycle_events= need the outbox: a table with a stream, and outbox=True")
@@ -152,7 +155,8 @@ class SagaMachine(Construct):
         self._bundle = bundle or Bundle()
         self._storage = storage = StorageDefaults(encryption_key, removal_policy)
         self._tracing = tracing
-        self._grants = Grants(self, self.compiled, removal_policy)
+        self._policies = RetainedPolicies(removal_policy)
+        self._grants = Grants(self, self.compiled, self._policies)
         acknowledge_runtime(self)
         self._alarms = monitoring.Alarms(self, saga.name, alarm_topic)
         self.alarms: Mapping[str, cloudwatch.Alarm] = self._alarms.by_name
@@ -389,13 +393,15 @@ class SagaMachine(Construct):
             **{target.placeholder: target.bound.function_arn for target in externals if not target.is_task},
             **task_values,
         }
-        calls = machine_role.CallPolicies(self, "Calls", self.role, removal_policy)
+        calls = machine_role.CallPolicies(self, "Calls", self.role, self._policies)
         for function in self._called.values():
             calls.allow_versions(function)
         for target in {target.bound: target for target in externals}.values():
             calls.allow_target(target)
         reason = "Open runs call the earlier versions that they started on."
         self._grants.wildcards.explain(self, dict.fromkeys(calls.version_wildcards, reason))
+        if execution_logs:
+            allow_log_key(self.role, self.log_group)
         machines = StateMachines(
             self,
             self.compiled,
@@ -418,7 +424,7 @@ class SagaMachine(Construct):
         self._on_machine = MachinePermissions(machines.standard, machines.express)
         if any(isinstance(node, plan.LoopNode) and node.distributed for node in plan.walk(self.saga.plan.body)):
             # The state machine depends on its role's default policy, so that policy cannot name the state machine.
-            policy = separate_policy(self, "DistributedMap", self.role, removal_policy)
+            policy = self._policies.attach(self, "DistributedMap", self.role)
             self._grants.add(policy, self._on_machine.run_distributed_map)
 
     def _add_watchdog(self) -> None:

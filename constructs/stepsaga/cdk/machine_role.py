@@ -8,8 +8,8 @@ from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from stepsaga.cdk.function import retain_for_open_runs
-from stepsaga.cdk.grants import separate_policy
 from stepsaga.cdk.nag import acknowledge
+from stepsaga.cdk.retention import RetainedPolicies
 from stepsaga.cdk.state_machines import digest
 from stepsaga.cdk.tasks import policy_statements_of
 from stepsaga.compiler import Compiled, ExternalTarget
@@ -43,13 +43,13 @@ class CallPolicies(Construct):
         scope: The parent construct.
         id: The construct's id.
         role: The state machines' role.
-        removal_policy: What happens to a policy when it leaves the stack.
+        policies: Creates the policies.
     """
 
-    def __init__(self, scope: Construct, id: str, role: iam.IRole, removal_policy: RemovalPolicy) -> None:
+    def __init__(self, scope: Construct, id: str, role: iam.IRole, policies: RetainedPolicies) -> None:
         super().__init__(scope, id)
         self._role = role
-        self._removal_policy = removal_policy
+        self._policies = policies
         self._names: set[str] = set()
         self.version_wildcards: list[str] = []
         """For each function, the ARN ending in `:*` that matches all of its versions."""
@@ -79,7 +79,7 @@ class CallPolicies(Construct):
     def _allow(self, target: object, statements: Sequence[iam.PolicyStatement]) -> None:
         if statements and (name := digest(target)[:12]) not in self._names:
             self._names.add(name)
-            separate_policy(self, name, self._role, self._removal_policy, statements)
+            self._policies.attach(self, name, self._role, statements)
 
 
 def quota_problems(stack: Stack, compiled: Compiled) -> Iterator[str]:

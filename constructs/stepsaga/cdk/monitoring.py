@@ -11,6 +11,7 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from stepsaga.cdk.alarm_topic import allow_alarms
 from stepsaga.runtime import metrics
 
 _RELAY_DELAY_MS = 300_000
@@ -39,6 +40,8 @@ class Alarms:
         self._scope = Construct(scope, "Alarms")
         self._saga = saga
         self._action = actions.SnsAction(topic) if topic else None
+        if topic:
+            allow_alarms(scope, topic)
         self.by_name: dict[str, cloudwatch.Alarm] = {}
 
     def _add(self, name: str, metric: cloudwatch.IMetric, meaning: str, **options: Any) -> None:

@@ -87,11 +87,18 @@ class MachinePermissions:
             resource_name=standard.state_machine_name,
             arn_format=ArnFormat.COLON_RESOURCE_NAME,
         )
+        stack = Stack.of(standard)
+        stacks = stack.format_arn(service="cloudformation", resource="stack", resource_name=f"{stack.stack_name}/*")
         tags_reason = "Finding a saga by its name searches tags, which cannot be limited to a resource."
         versions_reason = "A run is read and recovered with the version of this state machine that it started on."
+        children_reason = "A task that waits for a reply may be in a child of one of this state machine's Map Runs."
+        stacks_reason = "A state machine that an earlier stack of this name left behind must be told from this one."
         executions_reason = "Executions of this state machine are named at run time."
 
-        self.find_by_name = [Permission(["tag:GetResources"], ["*"], wildcard_reason=tags_reason)]
+        self.find_by_name = [
+            Permission(["tag:GetResources"], ["*"], wildcard_reason=tags_reason),
+            Permission(["cloudformation:DescribeStackResource"], [stacks], wildcard_reason=stacks_reason),
+        ]
         self.describe = [
             Permission(["states:ListStateMachineVersions"], [arn]),
             Permission(["states:DescribeStateMachine"], with_versions, wildcard_reason=versions_reason),
@@ -102,7 +109,8 @@ class MachinePermissions:
             self.start.append(Permission(starts, [express.state_machine_arn]))
         self.recover = [
             *self.describe,
-            Permission(["states:SendTaskSuccess"], [arn]),
+            # The children of a Map Run have the state machine's ARN with the Map's label after a slash.
+            Permission(["states:SendTaskSuccess"], [arn, f"{arn}/*"], wildcard_reason=children_reason),
             Permission(["states:StartExecution"], with_versions, wildcard_reason=versions_reason),
         ]
         self.describe_executions = [

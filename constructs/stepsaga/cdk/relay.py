@@ -70,6 +70,7 @@ def connect(
             conditions={"StringEquals": {"events:source": source_of(saga)}},
         )
     )
+    relay.require_endpoints(["events:PutEvents"])
     if register_saga(table, "Relays", saga) > _MAX_STREAM_READERS:
         Annotations.of(relay).add_warning_v2(
             "stepsaga:streamReaders",

@@ -19,6 +19,16 @@ from stepsaga.protocol.store import INDEX
 # The account's CloudWatch Logs resource policy has a small size limit. A log group under this prefix needs no entry
 # of its own there for Step Functions to write to it.
 _LOG_PREFIX = "/aws/vendedlogs/states/stepsaga"
+# The guide's wildcards, spelled out for a symmetric key.
+_LOG_KEY_ACTIONS = (
+    "Decrypt",
+    "DescribeKey",
+    "Encrypt",
+    "GenerateDataKey",
+    "GenerateDataKeyWithoutPlaintext",
+    "ReEncryptFrom",
+    "ReEncryptTo",
+)
 _STREAM_VIEW = "NEW_AND_OLD_IMAGES"
 
 
@@ -113,6 +123,18 @@ def table_problems(table: dynamodb.ITable, needs_stream: bool) -> Iterator[str]:
         yield f"table= needs a global index {INDEX!r} on listed (string) and due (number); add it first, {advice}"
     if needs_stream and given.get("streamSpecification", {}).get("streamViewType", _STREAM_VIEW) != _STREAM_VIEW:
         yield f"the stream of table= must have {_STREAM_VIEW}; change it, or pass outbox=False"
+
+
+def allow_log_key(writer: iam.IGrantable, group: logs.ILogGroup) -> None:
+    """Give a writer the KMS actions that the CloudWatch Logs guide lists, if the group is known to have a key."""
+    resource = group.node.default_child
+    if isinstance(resource, logs.CfnLogGroup) and resource.kms_key_id:
+        iam.Grant.add_to_principal(
+            grantee=writer,
+            actions=[f"kms:{action}" for action in _LOG_KEY_ACTIONS],
+            resource_arns=[resource.kms_key_id],
+            conditions={"StringEquals": {"kms:ViaService": f"logs.{Aws.REGION}.amazonaws.com"}},
+        )
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from aws_cdk import aws_apigatewayv2_authorizers as authorizers
 from aws_cdk import aws_apigatewayv2_integrations as integrations
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
+from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda_event_sources as sources
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
@@ -106,8 +107,18 @@ def from_events(
     """Feed a function the events that match a pattern, through a new queue."""
     queued = from_queue(scope, function, None, storage)
     assert queued.queue is not None
-    target = targets.SqsQueue(queued.queue, dead_letter_queue=queued.dead_letter_queue)
+    # Given an encrypted queue, CDK would open the queue and its key to the rules of every account. It leaves an
+    # imported queue alone. The key already allows this account's rules, for the watchdog's queue.
+    imported = sqs.Queue.from_queue_arn(scope, "Target", queued.queue.queue_arn)
+    target = targets.SqsQueue(imported, dead_letter_queue=queued.dead_letter_queue)
     rule = events.Rule(scope, "Rule", event_bus=bus, event_pattern=pattern, targets=[target])
+    from_the_rule = iam.PolicyStatement(
+        principals=[iam.ServicePrincipal("events.amazonaws.com")],
+        actions=["sqs:SendMessage"],
+        resources=[queued.queue.queue_arn],
+        conditions={"ArnEquals": {"aws:SourceArn": rule.rule_arn}},
+    )
+    queued.queue.add_to_resource_policy(from_the_rule)
     return Trigger(function, queued.queue, queued.dead_letter_queue, rule)
 
 
