@@ -11,11 +11,10 @@ import pytest
 from aws_cdk import App, Stack, aws_lambda
 
 from stepsaga.cdk.bundle import Bundle
-from stepsaga.cdk.bundle_dependencies import Target, install
+from stepsaga.cdk.bundle_dependencies import install
+from stepsaga.cdk.bundle_target import Target
 from stepsaga.errors import SagaError
 from support.command_line import ROOT
-
-LOCAL_RUNTIME = aws_lambda.Runtime(f"python3.{sys.version_info.minor}", aws_lambda.RuntimeFamily.PYTHON)
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +72,7 @@ def test_one_asset_holds_the_code_the_runtime_and_lambda_wheels(folder, tmp_path
     names = contents(asset).keys()
     assert {"store/orders.py", "stepsaga/errors.py", "fastjsonschema/__init__.py"} <= names
     assert f"pydantic-{metadata.version('pydantic')}.dist-info/METADATA" in names
-    assert list(asset.glob("pydantic_core/*313-aarch64-linux-gnu.so"))
+    assert list(asset.glob(f"pydantic_core/*3{sys.version_info.minor}-aarch64-linux-gnu.so"))
     assert not names & {
         *clutter,
         "stepsaga/cdk/bundle.py",
@@ -119,10 +118,10 @@ def test_an_edit_to_an_included_file_or_a_local_wheel_is_seen(tmp_path):
 
 def test_two_checkouts_build_the_same_bytes(folder, tmp_path, monkeypatch):
     write(folder / "requirements.txt", f"./{wheel(folder, 'rates').name}")
-    [first] = synth(Bundle(folder, runtime=LOCAL_RUNTIME), tmp_path / "first")
+    [first] = synth(Bundle(folder), tmp_path / "first")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     copy = shutil.copytree(folder, tmp_path / "copy")
-    [second] = synth(Bundle(copy, runtime=LOCAL_RUNTIME), tmp_path / "second")
+    [second] = synth(Bundle(copy), tmp_path / "second")
     assert first.name == second.name
     assert contents(first) == contents(second)
     unchecked_hash = b"\x01\0\0\0"
@@ -145,7 +144,7 @@ def test_two_installs_at_once_agree(tmp_path, monkeypatch):
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(install, [(), ()], [Target((3, 13), "x86_64")] * 2)
     assert first == second
-    assert list((tmp_path / "stepsaga").iterdir()) == [first.folder.parent]
+    assert [path for path in (tmp_path / "stepsaga").iterdir() if path.is_dir()] == [first.folder]
 
 
 def test_skipping_installs_nothing(folder, tmp_path, monkeypatch):
@@ -185,7 +184,7 @@ def test_a_package_that_requires_stepsaga_gets_only_what_the_handlers_import(fol
     write(folder / "store-1.0.dist-info/METADATA", f"Name: store\nVersion: 1.0\nRequires-Dist: {requirement}\n")
     [asset] = synth(Bundle.package("store"), tmp_path / "out")
     pydantics_own = {"annotated_types", "pydantic_core", "typing_extensions", "typing_inspection"}
-    shipped = {path.stem for path in asset.iterdir() if path.suffix != ".dist-info"}
+    shipped = {path.stem for path in asset.iterdir() if path.suffix != ".dist-info"} - {"__pycache__"}
     assert shipped == {"store", "stepsaga", "fastjsonschema", "pydantic", *pydantics_own}
     packages = {path.parent.name for path in asset.glob("stepsaga/*/__init__.py")}
     assert packages == {"client", "journal", "language", "protocol", "runtime", "serialization"}
@@ -193,7 +192,7 @@ def test_a_package_that_requires_stepsaga_gets_only_what_the_handlers_import(fol
 
 def test_a_wheel_for_a_newer_system_than_the_runtime_is_refused(tmp_path):
     requirements = [str(wheel(tmp_path, "native", tag="py3-none-manylinux_2_28_aarch64"))]
-    [asset] = synth(Bundle(requirements=requirements), tmp_path / "new")
+    [asset] = synth(Bundle(requirements=requirements, runtime=aws_lambda.Runtime.PYTHON_3_12), tmp_path / "new")
     assert (asset / "native.py").exists()
     with pytest.raises(SagaError, match=r"(?s)uv said.*native.*no wheel for Lambda"):
         synth(Bundle(requirements=requirements, runtime=aws_lambda.Runtime.PYTHON_3_11), tmp_path / "old")

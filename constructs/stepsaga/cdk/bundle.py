@@ -1,33 +1,25 @@
 """Packs the code that a saga's functions share into one Lambda asset, without Docker."""
 
+import filecmp
 import hashlib
 import importlib.util
-import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
 import jsii
-from aws_cdk import BundlingOptions, BundlingOutput, DockerImage, ILocalBundling, Stack, aws_lambda
+from aws_cdk import Annotations, BundlingOptions, BundlingOutput, DockerImage, ILocalBundling, Stack, aws_lambda
 from constructs import Construct
-from packaging.specifiers import SpecifierSet
 
-from stepsaga.cdk.bundle_dependencies import Dependencies, Target, install
-from stepsaga.cdk.bundle_files import (
-    Files,
-    all_files,
-    compile_bytecode,
-    copy_files,
-    fingerprint,
-    source_files,
-)
+from stepsaga.cdk.bundle_dependencies import Dependencies, install
+from stepsaga.cdk.bundle_files import Files, all_files, copy_files, fingerprint, source_files
+from stepsaga.cdk.bundle_requirements import code_root, declared_requirements, find_requirements
+from stepsaga.cdk.bundle_target import Target, default_runtime
+from stepsaga.cdk.missing_imports import ImportGraph
 from stepsaga.errors import SagaError
-
-Requirements = str | Path | Sequence[str] | None
 
 _MB = 1024 * 1024
 _LAMBDA_UNZIPPED_LIMIT = 250 * _MB
@@ -37,6 +29,10 @@ _TOOLS = (
     *("/asl", "/cdk", "/cfn", "/check", "/cli", "/compiler", "/cost", "/local", "/pictures", "/testing"),
     *("/__main__.py", "/tables.py"),
 )
+_NO_BYTECODE = (
+    "The bundle has no bytecode, so its functions start slowly: its runtime has Python {0}, which this computer lacks. "
+    "Run `uv python install {0}`, or leave runtime= out to deploy on the Python that synthesizes."
+)
 _PLACEHOLDER_CODE = 'raise RuntimeError("This function was synthesized with bundling skipped, and has no code.")'
 
 
@@ -44,37 +40,45 @@ class Bundle:
     """The code of a saga's functions: a folder of handlers, its requirements and the stepsaga runtime.
 
     Args:
-        path: The folder to pack, whose content becomes the root of the function's code. A relative path starts at the
-            working directory. Without a folder, the bundle holds only the requirements and the runtime.
-        requirements: A requirements file or a list of specifiers. The default is the folder's requirements.txt.
-        runtime: The Lambda runtime, Python 3.11 or later. Wheels are installed for it.
+        path: The folder to pack, whose content becomes the root of the function's code. Of a project with a src
+            layout, `src` is packed. A relative path starts at the working directory. Without a folder, the bundle holds
+            only the requirements and the runtime.
+        requirements: A requirements file, a pyproject.toml, a uv.lock, a pylock.toml or a list of specifiers. The
+            default is the folder's requirements.txt, pylock.toml or pyproject.toml, in that order.
+        runtime: The Lambda runtime, Python 3.11 or later. Wheels are installed and bytecode is compiled for it. The
+            default has the version of the Python that is running.
         architecture: The Lambda architecture. Wheels are installed for it.
         exclude: Glob patterns for files and folders to leave out. A pattern with a `/` matches a path from the
             folder, and any other matches a name. Hidden files, caches and virtual environments are always left out.
+        provided: Top-level modules that the code imports and that the functions get elsewhere, as from a layer.
 
     Raises:
-        SagaError: The folder or the requirements file does not exist, or stepsaga cannot run on the runtime.
+        SagaError: The folder or the requirements file does not exist, uv cannot read the project's lock, or stepsaga
+            cannot run on the runtime.
     """
 
     def __init__(
         self,
         path: str | Path | None = None,
         *,
-        requirements: Requirements = None,
-        runtime: aws_lambda.Runtime = aws_lambda.Runtime.PYTHON_3_13,
+        requirements: str | Path | Sequence[str] | None = None,
+        runtime: aws_lambda.Runtime | None = None,
         architecture: aws_lambda.Architecture = aws_lambda.Architecture.ARM_64,
         exclude: Sequence[str] = (),
+        provided: Sequence[str] = (),
     ) -> None:
-        self.runtime = runtime
+        self.runtime = runtime or default_runtime()
         self.architecture = architecture
-        self._target = _target(runtime, architecture)
-        self._folder = None if path is None else Path(path).resolve()
-        if self._folder and not self._folder.is_dir():
+        self._target = Target.of(self.runtime, architecture)
+        folder = None if path is None else Path(path).resolve()
+        if folder and not folder.is_dir():
             raise SagaError(
-                f"cannot bundle {self._folder}: there is no such folder. Name the folder that holds "
+                f"cannot bundle {folder}: there is no such folder. Name the folder that holds "
                 "the handlers; a relative path starts at the working directory"
             )
-        self._requirements = _requirements(requirements, self._folder)
+        self._folder = code_root(folder) if folder else None
+        self._requirements = find_requirements(requirements, folder)
+        self._provided = (provided,) if isinstance(provided, str) else tuple(provided)
         self._exclude = (exclude,) if isinstance(exclude, str) else tuple(exclude)
         self._prefix = ""
         self.skipped = False
@@ -83,7 +87,8 @@ class Bundle:
     @classmethod
     def skip(cls) -> Self:
         """Return a bundle for template tests. It installs and checks nothing, and its functions cannot run."""
-        bundle = cls()
+        # The runtime is fixed, so that a template is the same whichever Python runs the test.
+        bundle = cls(runtime=aws_lambda.Runtime.PYTHON_3_13)
         bundle.skipped = True
         return bundle
 
@@ -92,21 +97,24 @@ class Bundle:
         cls,
         name: str,
         *,
-        requirements: Requirements = None,
-        runtime: aws_lambda.Runtime = aws_lambda.Runtime.PYTHON_3_13,
+        requirements: str | Path | Sequence[str] | None = None,
+        runtime: aws_lambda.Runtime | None = None,
         architecture: aws_lambda.Architecture = aws_lambda.Architecture.ARM_64,
         exclude: Sequence[str] = (),
+        provided: Sequence[str] = (),
     ) -> Self:
         """Return a bundle that holds an installed package under its own name.
 
         Args:
             name: The name by which the top-level package is imported.
-            requirements: A requirements file or a list of specifiers. The default is what the package's distribution
-                declares, without its extras.
-            runtime: The Lambda runtime, Python 3.11 or later. Wheels are installed for it.
+            requirements: A file or a list of specifiers, as for `Bundle`. The default is what the package's
+                distribution declares, without its extras.
+            runtime: The Lambda runtime, Python 3.11 or later. Wheels are installed and bytecode is compiled for it. The
+                default has the version of the Python that is running.
             architecture: The Lambda architecture. Wheels are installed for it.
             exclude: Glob patterns for files and folders to leave out. A pattern with a `/` matches a path from the
                 folder, and any other matches a name. Hidden files, caches and virtual environments are always left out.
+            provided: Top-level modules that the code imports and that the functions get elsewhere, as from a layer.
 
         Raises:
             SagaError: The package is not installed, or holds an extension module compiled for this computer.
@@ -118,14 +126,16 @@ class Bundle:
                 f"cannot bundle {name!r}: it is not an installed top-level package in one folder. "
                 "Install it, and give the name that it is imported by"
             )
+        folder = Path(folders[0]).resolve()
         bundle = cls(
-            folders[0],
-            requirements=_declared_requirements(name) if requirements is None else requirements,
+            folder,
+            requirements=declared_requirements(name, folder) if requirements is None else requirements,
             runtime=runtime,
             architecture=architecture,
             exclude=exclude,
+            provided=provided,
         )
-        bundle._prefix = f"{name}/"
+        bundle._folder, bundle._prefix = folder, f"{name}/"
         if compiled := [file for file in bundle._files if file.endswith((".so", ".pyd"))]:
             raise SagaError(
                 f"cannot bundle {name!r}: {compiled[0]} was compiled for this computer. "
@@ -146,9 +156,20 @@ class Bundle:
         stack = Stack.of(scope)
         # A Code object can belong to only one stack. CDK still stages the asset once, because the hashes are equal.
         if stack not in self._codes:
-            is_wanted = not self.skipped and stack.bundling_required
-            self._codes[stack] = self._asset() if is_wanted else aws_lambda.Code.from_inline(_PLACEHOLDER_CODE)
+            is_built = self.is_built_for(stack)
+            self._codes[stack] = self._asset() if is_built else aws_lambda.Code.from_inline(_PLACEHOLDER_CODE)
+            if is_built and not self._target.interpreter:
+                Annotations.of(stack).add_warning_v2("stepsaga:noBytecode", _NO_BYTECODE.format(self._target.version))
         return self._codes[stack]
+
+    def is_built_for(self, stack: Stack) -> bool:
+        """Return whether this synth gives the stack's functions their real code."""
+        return not self.skipped and stack.bundling_required
+
+    @cached_property
+    def imports(self) -> ImportGraph:
+        """The bundle's modules and what they import. Reading this installs the requirements."""
+        return ImportGraph(self._files, self._dependencies, self._target, self._provided)
 
     def holds(self, module_name: str) -> bool:
         """Return whether a function that imports this name would get the same module as this process has.
@@ -180,7 +201,9 @@ class Bundle:
 
     @cached_property
     def _hash(self) -> str:
-        parts = (fingerprint(self._files), self._dependencies.fingerprint, self._target.runs_local_bytecode)
+        # The bytecode itself is left out, because it may differ between patch releases of Python.
+        bytecode = self._target.version if self._target.interpreter else None
+        parts = (fingerprint(self._files), self._dependencies.fingerprint, bytecode)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def _asset(self) -> aws_lambda.Code:
@@ -200,7 +223,9 @@ class Bundle:
         sizes = Counter(self._dependencies.sizes)
         for name, path in self._files.items():
             sizes[name.partition("/")[0]] += path.stat().st_size
-            if (self._dependencies.folder / name).is_file() and path.suffix == ".py":
+            installed = self._dependencies.folder / name
+            # The files are the same if the requirements name the bundle's own project, as `-e .` does.
+            if path.suffix == ".py" and installed.is_file() and not filecmp.cmp(path, installed, shallow=False):
                 raise SagaError(
                     f"{path} would replace {name} from the bundle's requirements; "
                     "rename it, add it to exclude=, or drop the requirement"
@@ -225,39 +250,7 @@ class _Assembler:
     def try_bundle(self, output_dir: str, *_args: Any, **_options: Any) -> bool:
         folder = Path(output_dir)
         copy_files(self._files, folder)
-        if self._target.runs_local_bytecode:
-            compile_bytecode(folder)
+        self._target.compile_bytecode(folder)
         installed = all_files(self._dependencies.folder)
         copy_files({name: path for name, path in installed.items() if name not in self._files}, folder)
         return True
-
-
-def _target(runtime: aws_lambda.Runtime, architecture: aws_lambda.Architecture) -> Target:
-    match = re.fullmatch(r"python3\.(\d+)", runtime.name)
-    supported = SpecifierSet(metadata.metadata("stepsaga")["Requires-Python"])
-    if not match or f"3.{match[1]}" not in supported:
-        raise SagaError(f"stepsaga cannot run on {runtime.name}; use a runtime with Python {supported}")
-    return Target((3, int(match[1])), "aarch64" if architecture.name == "arm64" else architecture.name)
-
-
-def _requirements(given: Requirements, folder: Path | None) -> Path | tuple[str, ...]:
-    if given is None:
-        return folder / "requirements.txt" if folder and (folder / "requirements.txt").is_file() else ()
-    if not isinstance(given, str | Path):
-        return tuple(given)
-    file = Path(given).resolve()
-    if not file.is_file():
-        raise SagaError(
-            f"there is no requirements file {file}; give a file, or a list such as requirements=['requests']"
-        )
-    return file
-
-
-def _declared_requirements(package: str) -> list[str]:
-    """Return the requirements of the distribution that installed a package, without those of its extras."""
-    # An editable install does not list its files, so its distribution can be found only by having the same name.
-    distributions = list(metadata.distributions(name=package)) or [
-        metadata.distribution(name) for name in metadata.packages_distributions().get(package, ())
-    ]
-    declared = {line for distribution in distributions for line in distribution.requires or ()}
-    return sorted(line for line in declared if not re.search(r";.*\bextra\s*==", line))

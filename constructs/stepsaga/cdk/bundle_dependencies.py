@@ -1,73 +1,30 @@
-"""Installs a bundle's requirements as wheels for Lambda. The result is cached, and every synth shares the cache."""
+"""Keeps a bundle's installed requirements in a cache, which every synth on the computer shares.
+
+The cache has two kinds of entry. A folder holds installed files, and is named for their content. A record says which
+folder some requirements led to, and which local libraries went into it, so that an edit to one of them is noticed.
+"""
 
 import hashlib
 import json
 import os
-import re
-import subprocess
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-import uv
-from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-from stepsaga.cdk.bundle_files import all_files, compile_bytecode, fingerprint, source_files
-from stepsaga.errors import SagaError
+from stepsaga.cdk import bundle_installer
+from stepsaga.cdk.bundle_environment import installed_distributions
+from stepsaga.cdk.bundle_files import all_files, fingerprint, path_fingerprint
+from stepsaga.cdk.bundle_installer import Installer
+from stepsaga.cdk.bundle_requirements import Requirements, included_paths
+from stepsaga.cdk.bundle_target import Target
 
-# What stepsaga's Lambda handlers import. The allowed versions come from the package's metadata.
-_ALWAYS_SHIPPED = ("fastjsonschema", "pydantic")
-# Lambda has a copy of these. A copy that the user's requirements bring replaces it, so that one must suit stepsaga too.
-_PROVIDED_BY_LAMBDA = ("boto3",)
-
-# Tools that no function needs, even if a requirement names them. Excluding stepsaga also excludes its dependencies.
-# General libraries such as click, greenlet and rich are not listed, because the user's own requirements may need them.
-_NEVER_SHIPPED = (
-    "stepsaga",
-    "aws-cdk-lib",
-    "aws-cdk-asset-awscli-v1",
-    "aws-cdk-asset-node-proxy-agent-v6",
-    "aws-cdk-cloud-assembly-schema",
-    "cdk-nag",
-    "cfn-lint",
-    "constructs",
-    "jsii",
-    "jsonatapy",
-    "moto",
-    "uv",
-)
-
-
-@dataclass(frozen=True)
-class Target:
-    """The platform that a function runs on.
-
-    Args:
-        python: Python's major and minor version.
-        processor: The processor as wheel tags name it, such as `aarch64`.
-    """
-
-    python: tuple[int, int]
-    processor: str
-
-    @property
-    def version(self) -> str:
-        """The Python version as text, such as `3.13`."""
-        return ".".join(map(str, self.python))
-
-    @property
-    def platform(self) -> str:
-        """The value for uv's `--python-platform`."""
-        # From 3.12 Lambda runs Amazon Linux 2023, with glibc 2.34. Amazon Linux 2 has 2.26,
-        # and the highest level that uv knows below that is 2.17.
-        return f"{self.processor}-manylinux_2_{34 if self.python >= (3, 12) else 17}"
-
-    @property
-    def runs_local_bytecode(self) -> bool:
-        """Whether the function can use bytecode that this interpreter compiles."""
-        return sys.implementation.cache_tag == "cpython-{}{}".format(*self.python)
+_PROJECT_FILES = ("pyproject.toml", "uv.lock", "uv.toml")
 
 
 @dataclass(frozen=True)
@@ -78,137 +35,94 @@ class Dependencies:
         folder: The folder that they were installed into.
         fingerprint: A hash of the installed files, without bytecode.
         sizes: The number of bytes under each top-level name.
+        built_modules: The paths in `folder` of the modules of the libraries that were built from source.
     """
 
     folder: Path
     fingerprint: str
     sizes: dict[str, int]
+    built_modules: list[str]
 
 
-def install(requirements: Path | tuple[str, ...], target: Target) -> Dependencies:
+def install(requirements: Requirements, target: Target) -> Dependencies:
     """Install requirements together with those of the stepsaga runtime, unless the cache already has the result.
 
     Args:
-        requirements: A requirements file, or specifiers.
+        requirements: A file, or specifiers.
         target: The platform to install wheels for.
     """
-    file = requirements if isinstance(requirements, Path) else None
-    specifiers = (*_own_requirements(_ALWAYS_SHIPPED), *(() if isinstance(requirements, Path) else requirements))
-    base = file.parent if file else Path.cwd()
-    local = _installed_versions()
-    named = _fingerprints_of_named_files(str(file) if file else "\n".join(specifiers), base, set())
-    key = repr(
-        (
-            specifiers,
-            _own_requirements(_PROVIDED_BY_LAMBDA),
-            named,
-            local,
-            _NEVER_SHIPPED,
-            target,
-            target.runs_local_bytecode,
-        )
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "stepsaga"
+    environment = installed_distributions()
+    inputs = _input_fingerprints(requirements)
+    own = bundle_installer.own_requirements(bundle_installer.ALWAYS_SHIPPED + bundle_installer.PROVIDED_BY_LAMBDA)
+    key = (requirements, inputs, environment, own, bundle_installer.NEVER_SHIPPED, target, bool(target.interpreter))
+    record_file = cache / f"{_digest(key)}.json"
+
+    record = json.loads(record_file.read_text()) if inputs is not None and record_file.exists() else None
+    if record is None or not _is_current(record, cache):
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            installer = Installer(requirements, target, environment, Path(scratch))
+            installer.install()
+            record = _store(installer, target, cache)
+            # Another synth may be reading the record, so it is replaced in one step.
+            Path(scratch, "record").write_text(json.dumps(record))
+            Path(scratch, "record").replace(record_file)
+    return Dependencies(cache / record["folder"], **record["summary"])
+
+
+def _input_fingerprints(requirements: Requirements) -> list[object] | None:
+    """Describe the files that decide what is installed. Return None if a change to one could not be noticed."""
+    if not isinstance(requirements, Path):
+        # A specifier may be a relative path.
+        return [Path.cwd() if requirements else None]
+    paths = {requirements} if requirements.suffix == ".toml" else included_paths(requirements)
+    if paths is None:
+        return None
+    # uv looks in the folders above for a workspace, its lock and its settings.
+    paths |= {file for folder in requirements.parents for name in _PROJECT_FILES if (file := folder / name).is_file()}
+    # A requirements file may take a version or an address from an environment variable.
+    return [
+        (path, os.path.expandvars(path.read_bytes()) if path.is_file() else path_fingerprint(path))
+        for path in sorted(paths)
+    ]
+
+
+def _is_current(record: dict[str, Any], cache: Path) -> bool:
+    unchanged = (path_fingerprint(Path(path)) == before for path, before in record["local_paths"].items())
+    return (cache / record["folder"]).is_dir() and all(unchanged)
+
+
+def _store(installer: Installer, target: Target, cache: Path) -> dict[str, Any]:
+    """Compile the installed files and move them into the cache. Return the record that points to them."""
+    site = installer.site
+    _remove_local_details(site)
+    content = fingerprint(all_files(site))
+    folder = cache / _digest((content, target, bool(target.interpreter)))
+    built_modules = sorted(
+        file.as_posix()
+        for distribution in metadata.distributions(path=[str(site)])
+        if canonicalize_name(distribution.name) in installer.built
+        for file in distribution.files or ()
+        if file.suffix == ".py"
     )
-    entry = _cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
-
-    if not entry.exists():
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
-            built = Path(scratch, "entry")
-            _run_uv(file, specifiers, local, target, base, Path(scratch), built / "site")
-            _finish_cache_entry(built, target)
-            try:
-                built.rename(entry)
-            except OSError:
-                # Another synth finished the same entry first.
-                if not entry.exists():
-                    raise
-    return Dependencies(entry / "site", **json.loads((entry / "summary.json").read_text()))
+    if not folder.exists():
+        target.compile_bytecode(site)
+        try:
+            site.rename(folder)
+        except OSError:
+            # Another synth finished the same folder first.
+            if not folder.exists():
+                raise
+    sizes: Counter[str] = Counter()
+    for name, path in all_files(folder).items():
+        sizes[name.partition("/")[0]] += path.stat().st_size
+    summary = {"fingerprint": content, "sizes": dict(sizes), "built_modules": built_modules}
+    return {"folder": folder.name, "summary": summary, "local_paths": installer.local_paths}
 
 
-def _own_requirements(names: tuple[str, ...]) -> list[str]:
-    """Return stepsaga's own requirements on these distributions, such as `pydantic>=2.12,<3`."""
-    declared = map(Requirement, metadata.requires("stepsaga") or ())
-    return [str(requirement) for requirement in declared if requirement.name in names and not requirement.marker]
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "stepsaga"
-
-
-def _installed_versions() -> list[str]:
-    return sorted({f"{m['Name']}=={m['Version']}" for m in (d.metadata for d in metadata.distributions())})
-
-
-def _fingerprints_of_named_files(text: str, base: Path, seen: set[Path]) -> list[str]:
-    """Fingerprint the included files, wheels and projects that requirements name, so an edit misses the cache."""
-    found = []
-    for line in text.splitlines():
-        line = re.sub(r"(^|\s)#.*", "", line).strip()
-        name = re.sub(r"^(-[rcef]|--[a-z-]+|[\w.\[\],-]+\s*@)[\s=]*", "", line).removeprefix("file://")
-        name = re.sub(r"(\[.*\])?\s*(;.*| --hash.*|\\)?$", "", name, count=1).strip("\"'")
-        path = Path(os.path.normpath(base / name))
-        if not name or path in seen or not os.path.exists(path):
-            continue
-        seen.add(path)
-        if path.is_dir():
-            if name.startswith(".") or "/" in name:
-                found.append(fingerprint(source_files(path, ["/build"])))
-        elif path.suffix in {".whl", ".zip", ".gz"}:
-            found.append(fingerprint({path.name: path}))
-        else:
-            content = path.read_bytes()
-            included = os.path.expandvars(content.decode(json.detect_encoding(content), "replace"))
-            found += [included, *_fingerprints_of_named_files(included, path.parent, seen)]
-    return found
-
-
-def _run_uv(
-    file: Path | None,
-    specifiers: tuple[str, ...],
-    local: list[str],
-    target: Target,
-    base: Path,
-    scratch: Path,
-    site: Path,
-) -> None:
-    wanted, excludes, pins = scratch / "wanted.txt", scratch / "excludes.txt", scratch / "pins.txt"
-    wanted.write_text("\n".join(specifiers), encoding="utf-8")
-    excludes.write_text("\n".join(_NEVER_SHIPPED))
-    limits = scratch / "limits.txt"
-    limits.write_text("\n".join(_own_requirements(_PROVIDED_BY_LAMBDA)))
-    inputs = [wanted, file] if file else [wanted]
-
-    def pip(*arguments: str | Path) -> None:
-        options = [
-            *("--python", sys.executable, "--python-version", target.version),
-            *("--python-platform", target.platform, "--only-binary", ":all:"),
-            *("--excludes", str(excludes), "--constraints", str(limits), "--color", "never", "--quiet"),
-        ]
-        command = [uv.find_uv_bin(), "pip", *arguments, *options]
-        done = subprocess.run(command, cwd=base, capture_output=True, encoding="utf-8", check=False)
-        if done.returncode:
-            raise SagaError(
-                f"cannot install {file or ', '.join(specifiers)} for Lambda (Python {target.version}, "
-                f"{target.platform}). uv said:\n{done.stderr.strip()}\n"
-                f"stepsaga itself needs {' and '.join(_own_requirements(_ALWAYS_SHIPPED + _PROVIDED_BY_LAMBDA))}. "
-                "Nothing is built from source. If a requirement has no wheel for Lambda, choose a version, "
-                "runtime or architecture that has one, or build the wheel and name its file."
-            )
-
-    # uv keeps the versions that are already in its output file wherever the requirements allow them. Starting that
-    # file with the locally installed versions means that the versions that were tested are the ones deployed.
-    pins.write_text("\n".join(local), encoding="utf-8")
-    pip("compile", *inputs, "--output-file", pins)
-    pins.write_text("\n".join(re.findall(r"^[\w.-]+==\S+", pins.read_text(encoding="utf-8"), re.MULTILINE)))
-    # Installing from the user's own file keeps its index options and its hashes in force.
-    sources = [f"--requirements={path}" for path in inputs]
-    pip("install", *sources, "--constraints", pins, "--target", site, "--no-editable", "--link-mode", "copy")
-
-
-def _finish_cache_entry(entry: Path, target: Target) -> None:
-    """Remove what differs between computers, compile the bytecode, and write the entry's summary."""
-    site = entry / "site"
-    # These files hold local paths and times, which would give each checkout a different asset hash.
+def _remove_local_details(site: Path) -> None:
+    """Remove the files that hold local paths and times, which would give each checkout a different asset hash."""
     scripts = [path for path in site.glob("bin/*") if os.fsencode(sys.prefix) in path.read_bytes()[:1024]]
     notes = [*site.glob("*.dist-info/direct_url.json"), *site.glob("*.dist-info/uv_*.json")]
     for path in (*scripts, *notes, *site.glob("Scripts/*.exe"), *site.glob(".lock")):
@@ -217,11 +131,6 @@ def _finish_cache_entry(entry: Path, target: Target) -> None:
         rows = record.read_text(encoding="utf-8").splitlines(keepends=True)
         record.write_bytes("".join(row for row in rows if (site / row.rsplit(",", 2)[0]).exists()).encode())
 
-    content = fingerprint(all_files(site))
-    if target.runs_local_bytecode:
-        compile_bytecode(site)
-    sizes: dict[str, int] = {}
-    for name, path in all_files(site).items():
-        top = name.partition("/")[0]
-        sizes[top] = sizes.get(top, 0) + path.stat().st_size
-    (entry / "summary.json").write_text(json.dumps({"fingerprint": content, "sizes": sizes}))
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]

@@ -2,8 +2,6 @@
 
 import hashlib
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -59,6 +57,13 @@ def fingerprint(files: Files) -> str:
     return digest.hexdigest()
 
 
+def path_fingerprint(path: Path) -> str:
+    """Hash a file, or a library's folder without what building it leaves behind. A missing path has a hash too."""
+    if path.is_dir():
+        return fingerprint(source_files(path, ["/build"]))
+    return fingerprint({path.name: path} if path.exists() else {})
+
+
 def copy_files(files: Files, destination: Path) -> None:
     """Copy the files to their paths under `destination`, readable by everyone."""
     for name, path in files.items():
@@ -66,14 +71,6 @@ def copy_files(files: Files, destination: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target)
         target.chmod(_mode(path))
-
-
-def compile_bytecode(folder: Path) -> None:
-    """Compile a folder's modules. Lambda cannot save bytecode, so otherwise every cold start would compile them."""
-    # Zipping resets timestamps, so the bytecode must not depend on them. A fresh interpreter makes it repeatable.
-    command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode", "unchecked-hash"]
-    # Some packages ship templates that end in .py and do not compile, so the exit status is ignored.
-    subprocess.run([*command, "-s", str(folder), "-p", "/var/task", str(folder)], check=False)
 
 
 def _mode(path: Path) -> int:

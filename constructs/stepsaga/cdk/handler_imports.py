@@ -8,7 +8,12 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import jsii
+from aws_cdk import Annotations, aws_lambda
+from constructs import IValidation
+
 from stepsaga.cdk.bundle import Bundle
+from stepsaga.cdk.missing_imports import Entries
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language.steps import Participant, ParticipantStep
 from stepsaga.runtime.code import Code
@@ -56,25 +61,65 @@ def _assigning_module(step: ParticipantStep[..., Any], bundle: Bundle) -> str | 
     return None
 
 
-def _modules_of_step(step: ParticipantStep[..., Any], bundle: Bundle) -> set[str]:
-    """Return the modules to import for a step. A step from a factory also needs the module that called the factory."""
-    modules = {function.__module__ for function in _functions_of(step)}
-    owner = _assigning_module(step, bundle) if _is_made_by_a_factory(step) and not bundle.skipped else None
-    return modules | {owner} if owner else modules
-
-
-def modules_for(steps: Steps, needs: Mapping[str, Any], bundle: Bundle) -> set[str]:
-    """Return the modules that a function must import when it starts.
+def modules_for(steps: Steps, needs: Mapping[str, Any], bundle: Bundle) -> Entries:
+    """Return the modules that a function must import when it starts, each with the functions in it that are called.
 
     Args:
         steps: The steps that the function runs.
         needs: The types and predicates that its states name, by `module:name`. Those outside the bundle are skipped.
         bundle: The function's code.
     """
-    named = {
-        reference.partition(":")[0] for reference, thing in needs.items() if _can_be_imported(reference, thing, bundle)
-    }
-    return named.union(*(_modules_of_step(step, bundle) for step in steps))
+    entries: dict[str, list[Callable[..., Any]]] = {}
+    for reference, thing in needs.items():
+        if _can_be_imported(reference, thing, bundle):
+            entries.setdefault(reference.partition(":")[0], []).extend([thing] if hasattr(thing, "__code__") else [])
+    for step in steps:
+        for function in _functions_of(step):
+            entries.setdefault(function.__module__, []).append(function)
+        # A step from a factory also needs the module that called the factory.
+        if _is_made_by_a_factory(step) and not bundle.skipped and (owner := _assigning_module(step, bundle)):
+            entries.setdefault(owner, [])
+    return entries
+
+
+@jsii.implements(IValidation)
+class ImportCheck:
+    """Fails the synth if a function's code imports a module that its bundle lacks.
+
+    This is a CDK validation, because a function can be given a layer at any time until the app is synthesized.
+
+    Args:
+        function: The function to validate.
+        bundle: Its code.
+    """
+
+    def __init__(self, function: aws_lambda.Function, bundle: Bundle) -> None:
+        self._function = function
+        self._bundle = bundle
+        self._entries: dict[str, list[Callable[..., Any]]] = {}
+
+    def add(self, entries: Entries) -> None:
+        """Check these modules too. They come from `modules_for`."""
+        if entries and not self._entries and self._bundle.is_built_for(self._function.stack):
+            self._function.node.add_validation(self)
+        for module, functions in entries.items():
+            self._entries.setdefault(module, []).extend(functions)
+
+    def validate(self) -> list[str]:
+        """Return the errors. A module that the function may get from outside its bundle is only a warning."""
+        missing, changes_path = self._bundle.imports.missing(self._entries)
+        if missing and (changes_path or self._has_other_code()):
+            for it in missing:
+                if it.could_be_elsewhere:
+                    Annotations.of(self._function).add_warning_v2("stepsaga:missingImport", str(it.problem))
+            missing = [it for it in missing if not it.could_be_elsewhere]
+        return [str(it.problem) for it in missing]
+
+    def _has_other_code(self) -> bool:
+        resource, resolve = self._function.node.default_child, self._function.stack.resolve
+        assert isinstance(resource, aws_lambda.CfnFunction)
+        variables = (resolve(resource.environment) or {}).get("variables", {})
+        return bool(resolve(resource.layers)) or "PYTHONPATH" in variables
 
 
 def step_problems(participant: Participant, steps: Steps, bundle: Bundle) -> Iterator[Problem]:
