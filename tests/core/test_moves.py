@@ -238,6 +238,28 @@ def test_a_reply_that_may_still_come_must_be_read_whole():
     assert "may still arrive, and its type no longer has the field 'of'" in refusal(local, changed)
 
 
+def test_a_callback_that_a_move_has_dropped_is_still_reported_if_it_succeeds(shop):
+    local = runner(pivot(shop.step("p")), shop.callback("ask"))
+    local.run(ORDER)
+    local.client.resolve("o-1", "ask", "not_done", note="no answer")
+    assert "no longer a callback" in refusal(local, lambda s: [pivot(s.step("p")), s.step("ask")])
+    local.deploy(saga(pivot(shop.step("p")), wait(600)))
+    local.client.resume("o-1", code="latest")
+    local.advance(60)
+    assert local.client.reply(shop.token, Receipt(of="late")) == "late"
+    (owed,) = local.finish("o-1").dead_letters[-1].owed
+    assert (owed.step, owed.needs, owed.result) == ("ask", "compensation", {"of": "late"})
+    local.client.resolve("o-1", "ask", "compensated", note="sent back")
+    local.client.resume("o-1")
+    assert local.finish("o-1").status == "completed"
+
+
+def test_a_step_that_was_done_by_hand_stays_on_the_path():
+    local = stuck(lambda s: [*forward(s), s.step("y")])
+    local.client.resolve("o-1", "y", "done", note="by hand", result={"of": "hand"})
+    assert "y has run" in refusal(local, lambda s: [*forward(s), when(BIG, [], otherwise=s.step("y"))])
+
+
 def test_a_renamed_step_keeps_its_record_and_its_key():
     local = stuck(forward, {"z": faults.CrashAfterEffect()})
     key = local.client.status("o-1").steps[-1].idempotency_key

@@ -73,6 +73,14 @@ def test_a_very_late_invocation_of_a_deleted_run_does_nothing(shop):
     assert shop.log == ["a", "-a"]
 
 
+def test_a_callback_can_be_resolved_before_it_has_begun(shop):
+    local = runner(pivot(shop.step("a")), shop.step("b"), shop.callback("ask"), output=ref("ask"))
+    local.run(ORDER, fail={"b": Declined()})
+    local.client.resolve("o-1", "ask", "done", **BY_HAND)
+    local.client.resume("o-1")
+    assert (local.finish("o-1").output.of, shop.log) == ("hand", ["a", "b"])
+
+
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_chain_that_goes_on_past_a_failure_keeps_to_compensate_after(shop, nested):
     first, goods, charge, z = shop.steps(["first", "goods", "charge", "z"])

@@ -74,10 +74,11 @@ class Comparison:
         is_committed = header.status in ("committing", "completed") or record.name == header.pivot
         if record.may_have_effect and step.phase != "before" and not is_committed:
             yield f"{name} ran before the pivot, and no longer comes before it"
-        # An operator may resolve a step that the run has not reached, and so is on no path yet.
-        if record.attempts and record.name not in self._visited and record.may_have_effect:
+        # An operator may resolve a step that the run has not reached, so such a record may be on no path yet.
+        # Only the run's own version can tell whether that was so before.
+        if record.may_have_effect and record.name not in self._visited and (record.attempts or self._own):
             yield f"{name} has run, and is no longer on the path that the run has taken"
-        elif not record.attempts and step.depth != len(positions(record.index)):
+        if not record.attempts and step.depth != len(positions(record.index)):
             yield f"{name} was resolved, and has moved into or out of a for_each"
         if record.may_have_effect and (record.status == "undoing" or self._may_go_back):
             if record.rank and not step.compensation:
@@ -99,6 +100,8 @@ class Comparison:
         before = self._before.get(record.step)
         if before and record.may_have_effect and _kind_of(before) != _kind_of(step):
             yield f"the outcome of {record.step} is open, and it has become another kind of step; resolve it first"
+        if record.secret and not step.callback:
+            yield f"{record.step} has sent out a reply token, and is no longer a callback; give the new step a new name"
         is_running = record.lease > self._journal.now()
         coming = record.reply_schema or (before.json_schema if before and is_running else None)
         schema = self._result_schema(step)

@@ -4,6 +4,7 @@ from typing import Literal
 
 from stepsaga.errors import Refused, SagaError
 from stepsaga.journal import replies
+from stepsaga.journal.backward import is_owed
 from stepsaga.journal.journal import Journal
 from stepsaga.protocol.records import Record, Remark, ValueItem, mark_name, outer, positions
 from stepsaga.protocol.signals import clipped
@@ -51,8 +52,8 @@ def resolve(
         raise Refused(f"run {journal.run!r} is {header.status}; only the steps of a stuck run can be resolved")
     if record.lease > now:
         raise Refused(f"an attempt at {record.step} may be running for {(record.lease - now) // 1000 + 1} s more")
-    back = header.is_rolling_back or record.status == "undoing"
-    if record.status in ("compensated", "fenced") or (back and not record.owed):
+    back = header.is_rolling_back or header.closed or record.status == "undoing"
+    if record.status in ("compensated", "fenced") or (back and not is_owed(header, record)):
         raise Refused(f"{record.step} is not owed, so there is nothing to resolve")
     if not back and record.status in ("done", "rejected"):
         raise Refused(f"{record.step} is recorded as {record.status}, and the run may have relied on that")

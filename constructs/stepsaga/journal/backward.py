@@ -88,7 +88,9 @@ def refuse_while_running(journal: Journal, records: Iterable[Record]) -> None:
 
 def is_owed(header: Header, record: Record) -> bool:
     """Return whether a step must still be compensated. In a completed run, only a late success must."""
-    return record.owed and (record.late or header.status != "completed")
+    if header.status == "completed":
+        return record.late and (record.owed or (record.irreversible and record.may_have_effect))
+    return record.owed
 
 
 def still_owed(header: Header, records: Iterable[Record]) -> list[Record]:

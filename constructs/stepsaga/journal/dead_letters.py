@@ -108,7 +108,7 @@ def list_owed(journal: Journal, records: list[Record], outline: Outline, private
         due = _ahead([record for record in records if not record.is_placeholder], outline)
 
     def entry(record: Record) -> Owed:
-        undo = header.is_rolling_back or record.status == "undoing"
+        undo = header.is_rolling_back or header.closed or record.status == "undoing"
         step, result = steps.get(record.step), None if private else record.result
         return Owed(
             step=record.step,

@@ -138,6 +138,9 @@ def note_late_success(journal: Journal, record: Record, reply: ValueItem) -> boo
     elif is_given_up and (record.irreversible or record.name == header.pivot):
         changed = changed.after("succeed late after giving up")
         header = _owing(header).without_stuck_flag(check_at=journal.now()).replace(stuck=_late_success(journal, record))
+    elif record.irreversible and header.repinned:
+        # The run's present version may no longer have this step. If no resume takes the result, it is owed in the end.
+        header = _owing(header)
     # The header is rewritten even if it is the same, so that whoever is closing the run reads the records again.
     return journal.try_write({record.name: changed}, header=header)
 

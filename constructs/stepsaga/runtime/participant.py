@@ -42,8 +42,9 @@ def act(call: Invocation) -> None:
     record = _act_once(call, step) if step.options.get("exactly_once") else _act(call, step)
     if record.status not in ("done", "waiting"):
         forward.raise_failure(call.journal, call.rules, record)
-    if record.reply_by:
-        call.extras["seconds"] = max(1, -((call.journal.now() - record.reply_by) // 1000))
+    if call.call.reply_within:
+        # A step that an operator has resolved before it began has no deadline for its reply.
+        call.extras["seconds"] = max(1, -((call.journal.now() - (record.reply_by or 0)) // 1000))
     else:
         call.pass_on(record, call.call.keep)
 
