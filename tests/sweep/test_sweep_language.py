@@ -129,7 +129,7 @@ def test_merging_runs_that_have_become_alike_loses_no_history(monkeypatch):
         return report.scenarios, {(result.healed or result.status, calls) for result, calls in ran}
 
     merged, seen = histories()
-    monkeypatch.setattr("stepsaga.check.explorer.digest", lambda *_: os.urandom(16))
+    monkeypatch.setattr("stepsaga.check.digest.digest", lambda *_: os.urandom(16))
     unmerged, all_there_are = histories()
     assert merged < unmerged
     assert seen == all_there_are

@@ -125,7 +125,6 @@ class Evidence:
         self.claimed_while_stuck: list[str] = []
         """The steps that were claimed between a dead letter and the resume."""
         self.cancelled = False
-        self.has_unstable_events = False
         self.healed = 0
         """When the run was last healed, if it was."""
 

@@ -7,17 +7,18 @@ from pydantic_core import to_json
 from stepsaga.check.evidence import Call, Evidence
 from stepsaga.journal.values import Values
 from stepsaga.language.plan import Predicate
-from stepsaga.local.interceptors import Interceptor, ItemChange, Proceed
+from stepsaga.local.interceptors import Interceptor, Proceed
 from stepsaga.local.invocation import FunctionCall
 from stepsaga.local.store import StoreRequest, WriteItems
 from stepsaga.local.trace import Attempt
-from stepsaga.protocol.records import EVENT_PREFIX, partition_of
+from stepsaga.protocol.records import partition_of
 from stepsaga.protocol.store import EffectRefused
-from stepsaga.runtime import outbox
 
 
 class Recorder(Interceptor):
     """Fills in the evidence for the run with this key. The calls of any other run are those of its rival."""
+
+    only_writes = True
 
     def __init__(self, key: str, evidence: Evidence) -> None:
         self._key = key
@@ -78,12 +79,6 @@ class Recorder(Interceptor):
         if request.effects:
             evidence.on_effect(call)
         return None
-
-    def on_change(self, change: ItemChange) -> None:
-        if change.name.startswith(EVENT_PREFIX):
-            # The relay may be given one change twice, and consumers recognize the repeat by its id.
-            first, again = (list(outbox.events_of(*change)) for _ in range(2))
-            self._evidence.has_unstable_events |= first != again
 
 
 def _error_for(refused: EffectRefused, call: Call) -> Exception:

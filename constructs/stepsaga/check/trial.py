@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from greenlet import greenlet
 
 from stepsaga.check import operator, oracle, timeline
+from stepsaga.check.digest import DigestTaker
 from stepsaga.check.evidence import Call, Evidence
-from stepsaga.check.explorer import Explorer, Runaway
 from stepsaga.check.observation import Observation, Part, differences, parts_of
 from stepsaga.check.options import RunOptions
 from stepsaga.check.recorder import Recorder
 from stepsaga.check.report import Seen
+from stepsaga.check.runaway import Runaway, RunawayGuard
 from stepsaga.check.system import Finding, Trial
 from stepsaga.errors import Refused, SagaError, UnknownRun
 from stepsaga.local.faults import StartDirectly
@@ -22,7 +23,8 @@ from stepsaga.local.faults.base import Faults, id_of
 from stepsaga.local.faults.run import FaultedRun
 from stepsaga.local.faults.scenario import ScenarioTracker
 from stepsaga.local.runner import LocalRun, LocalRunner
-from stepsaga.protocol.records import HEADER
+from stepsaga.local.trace import events_in
+from stepsaga.protocol.records import EVENT_PREFIX, HEADER
 from stepsaga.runtime.code import finished
 
 
@@ -86,18 +88,18 @@ class TrialRun:
             runner.backend.fixed_salt = "check"
             faulted = FaultedRun(runner.fault_injector, options.input, scenario, options.replies)
             evidence = Evidence(faulted.traits, runner.backend.next_moment, self._after_effect)
-            explorer = Explorer(faulted, scenario, evidence, most_tasks, self._wants_digests)
-            runner.intercept(explorer, around_faults=True)
-            for interceptor in (Recorder(self._key, evidence), *options.interceptors):
-                runner.intercept(interceptor)
-            began, attempts = runner.clock.now, runner.trace(self._key).attempts
+            guard = RunawayGuard(faulted, most_tasks)
+            digests = [DigestTaker(faulted, scenario, evidence)] if self._wants_digests and scenario.explores else []
+            runner.intercept(guard, *digests, around_faults=True)
+            runner.intercept(Recorder(self._key, evidence), *options.interceptors)
+            began, self._trace = runner.clock.now, runner.trace(self._key)
             run = self._judged(runner, faulted, evidence)
             if run and not trial.finding and not scenario.unfired and faulted.rival is None:
                 trial.after = parts_of(options.observe()) if options.observe else None
                 trial.finding = self._invariant(run)
             trial.faults, trial.unfired = scenario.struck, scenario.unfired
-            trial.trail, trial.tasks = scenario.trail, explorer.tasks
-            trial.attempts = tuple(timeline.seen(attempt, began) for attempt in attempts)
+            trial.trail, trial.tasks = scenario.trail, guard.tasks
+            trial.attempts = tuple(timeline.seen(attempt, began) for attempt in self._trace.attempts)
             others = [(at, str(each)) for at, each in scenario.fired if each.role not in ("action", "compensation")]
             trial.moments = tuple((at - began, text) for at, text in (*others, *self._moments))
         return trial
@@ -129,7 +131,7 @@ class TrialRun:
 
     def _run_to_the_end(self, runner: LocalRunner, faulted: FaultedRun, evidence: Evidence) -> LocalRun | None:
         """Let time run out, and play the operator for as long as the faults account for a stuck run."""
-        trial, replies, judged = self._trial, runner.trace(self._key).replies, 0
+        trial, replies, judged = self._trial, self._trace.replies, 0
         runner.fault_injector.start_run(faulted, None, self._key)
         while True:
             try:
@@ -172,7 +174,9 @@ class TrialRun:
         trial.decisions = tuple(path.choices)
         trial.error = run.failure.error if run.failure else None
         yield from oracle.judge_ended(evidence, run, faults, path)
-        if evidence.has_unstable_events:
+        # The relay may be given one change twice, and consumers recognize the repeat by its id.
+        published = [change for change in self._trace.changes if change.name.startswith(EVENT_PREFIX)]
+        if events_in(published) != events_in(published):
             yield Finding("outbox", "", "an event has another id when it is relayed again")
         if faulted.rival is not None:
             yield from oracle.judge_lock(evidence, run, runner.finish(faulted.rival))

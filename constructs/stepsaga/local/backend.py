@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from greenlet import getcurrent
 
@@ -31,13 +31,14 @@ from stepsaga.local.interceptors import (
     S3Object,
     StateEntry,
     chain,
-    overrides,
+    hooks_of,
+    overridden,
 )
 from stepsaga.local.invocation import FunctionCall, TaskInvocation
 from stepsaga.local.offline import offline
 from stepsaga.local.release import Release
 from stepsaga.local.storage import JournalDump, MemoryStorage, Storage, past_times
-from stepsaga.local.store import RequestStore, StoreRequest
+from stepsaga.local.store import RequestStore, StoreRequest, WriteRequestStore
 from stepsaga.local.trace import Attempt, Trace
 from stepsaga.local.versions import Versions
 from stepsaga.local.watchdog import WatchdogRules
@@ -48,8 +49,6 @@ from stepsaga.protocol.wire import Deployment
 if TYPE_CHECKING:
     from stepsaga.journal.aws import Clients
     from stepsaga.local.stack.stack import LocalStack
-
-Layer = Literal["outer", "faults", "inner"]
 
 
 class LocalBackend:
@@ -81,7 +80,7 @@ class LocalBackend:
         self._traces: dict[str, Trace] = {}
         self._standard_executions: dict[str, Execution] = {}
         self._simulators: set[Simulator] = set()
-        self._interceptors: dict[Layer, list[Interceptor]] = {"outer": [], "faults": [], "inner": []}
+        self._interceptors: dict[str, list[Interceptor]] = {"outer": [], "faults": [], "inner": []}
         self._is_loading = False
         self._is_closed = False
         self._connect()
@@ -95,28 +94,33 @@ class LocalBackend:
         """Make the client start Express or Standard executions, whichever kind of machine was deployed."""
         self.deployment = self.deployment.model_copy(update={"express": "express" if express else "none"})
 
-    def intercept(self, interceptor: Interceptor, layer: Layer) -> None:
-        """Add an interceptor inside the others of its layer, unless it is there already."""
-        if all(known is not interceptor for known in self._interceptors[layer]):
-            self._interceptors[layer].append(interceptor)
-            self._connect()
+    def intercept(self, **layers: Sequence[Interceptor]) -> None:
+        """Add interceptors to the layers `outer`, `faults` and `inner`, each inside those that are there."""
+        for layer, interceptors in layers.items():
+            self._interceptors[layer] += interceptors
+        self._connect()
 
     def _connect(self) -> None:
         """Build each chain once, so that a request which nobody intercepts goes straight to its destination."""
         own = [interceptor for layer in self._interceptors.values() for interceptor in layer]
-        self.call = chain(own, Interceptor.call, FunctionCall.run)
-        self.scan = chain(own, Interceptor.scan, self.watchdog.scan)
-        self._deliver = chain(own, Interceptor.deliver, TaskInvocation.invoke)
-        self._start = chain(own, Interceptor.start_execution, self.launch)
-        self._describe = chain(own, Interceptor.describe_execution, self._status_of)
-        self._end = chain(own, Interceptor.end_execution, self.watchdog.send_status_event)
-        self._send_letter = chain(own, Interceptor.send_dead_letter, self._enqueue)
-        self._wake = chain(own, Interceptor.wake, self._send_task_success)
-        self._read_object = chain(own, Interceptor.read_object, self._get_object)
-        self._request = chain(own, Interceptor.store, self._ask_storage)
-        self._state_watchers = overrides(own, Interceptor.on_state)
-        self._change_watchers = overrides(own, Interceptor.on_change)
-        self.store = RequestStore(self._send_request) if overrides(own, Interceptor.store) else self.storage
+        hooks = hooks_of(own)
+        self.call = chain(hooks["call"], FunctionCall.run)
+        self.scan = chain(hooks["scan"], self.watchdog.scan)
+        self._deliver = chain(hooks["deliver"], TaskInvocation.invoke)
+        self._start = chain(hooks["start_execution"], self.launch)
+        self._describe = chain(hooks["describe_execution"], self._status_of)
+        self._end = chain(hooks["end_execution"], self.watchdog.send_status_event)
+        self._send_letter = chain(hooks["send_dead_letter"], self._enqueue)
+        self._wake = chain(hooks["wake"], self._send_task_success)
+        self._read_object = chain(hooks["read_object"], self._get_object)
+        self._request = chain(hooks["store"], self._ask_storage)
+        self._state_watchers, self._change_watchers = hooks["on_state"], hooks["on_change"]
+        if not hooks["store"]:
+            self.store = self.storage
+        elif all(interceptor.only_writes for interceptor in own if "store" in overridden(interceptor)):
+            self.store = WriteRequestStore(self._send_request, self.storage)
+        else:
+            self.store = RequestStore(self._send_request)
 
     def _send_request(self, request: StoreRequest) -> Any:
         request.invocation, request.attempt = self.handling.get(getcurrent(), (None, None))

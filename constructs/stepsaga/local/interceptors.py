@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
@@ -88,6 +89,8 @@ class Interceptor:
     """
 
     runner: LocalRunner
+    only_writes = False
+    """Set it if `store` needs to see nothing but `WriteItems`, so that reads stay fast."""
 
     def attach(self, runner: LocalRunner) -> None:
         """Called once by each runner that is given this interceptor."""
@@ -142,17 +145,31 @@ class Interceptor:
         """An item of the journal was written. This must not sleep."""
 
 
-def overrides(interceptors: Sequence[Interceptor], default: Callable[..., Any]) -> list[Callable[..., Any]]:
-    """Return the interceptors' own versions of one method of `Interceptor`. The rest cost a run nothing."""
-    methods = [getattr(interceptor, default.__name__) for interceptor in interceptors]
-    return [method for method in methods if getattr(method, "__func__", None) is not default]
+_HOOKS = frozenset(name for name, member in vars(Interceptor).items() if callable(member)) - {"attach"}
 
 
-def chain(
-    interceptors: Sequence[Interceptor], default: Callable[..., Any], last: Proceed[Request, Result]
-) -> Proceed[Request, Result]:
-    """Return a function that passes a request through one method of each interceptor in turn, and then to `last`."""
-    for method in reversed(overrides(interceptors, default)):
+@lru_cache(maxsize=64)
+def _overridden_in(kind: type[Interceptor]) -> frozenset[str]:
+    return frozenset(name for name in _HOOKS if getattr(kind, name) is not getattr(Interceptor, name))
+
+
+def overridden(interceptor: Interceptor) -> frozenset[str]:
+    """Return the names of the methods that an interceptor has of its own. The rest cost a run nothing."""
+    return _overridden_in(type(interceptor)) | _HOOKS.intersection(vars(interceptor))
+
+
+def hooks_of(interceptors: Sequence[Interceptor]) -> dict[str, list[Callable[..., Any]]]:
+    """Return, for each method of `Interceptor` by name, the interceptors' own versions of it."""
+    hooks: dict[str, list[Callable[..., Any]]] = {name: [] for name in _HOOKS}
+    for interceptor in interceptors:
+        for name in overridden(interceptor):
+            hooks[name].append(getattr(interceptor, name))
+    return hooks
+
+
+def chain(methods: Sequence[Callable[..., Any]], last: Proceed[Request, Result]) -> Proceed[Request, Result]:
+    """Return a function that passes a request through each of these methods in turn, and then to `last`."""
+    for method in reversed(methods):
         last = _bound(method, last)
     return last
 

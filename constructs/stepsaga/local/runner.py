@@ -115,8 +115,7 @@ class LocalRunner:
         self._on_dynamodb = journal == "dynamodb"
         try:
             self.deploy(saga)
-            for interceptor in interceptors:
-                self.intercept(interceptor)
+            self.intercept(*interceptors)
             self.backend.take_up_changes()
         except BaseException:
             self.close()
@@ -270,17 +269,19 @@ class LocalRunner:
 
     # Controls for tests.
 
-    def intercept(self, interceptor: Interceptor, *, around_faults: bool = False) -> None:
-        """Add an interceptor, which sees everything from now on.
+    def intercept(self, *interceptors: Interceptor, around_faults: bool = False) -> None:
+        """Add interceptors, which see everything from now on.
 
         Args:
-            interceptor: It goes inside those that were added before it.
-            around_faults: By default it sees only what the faults of `fail=` let through. This puts it around them.
+            interceptors: Each goes inside those that were added before it.
+            around_faults: By default they see only what the faults of `fail=` let through. This puts them around those.
         """
-        if not isinstance(interceptor, Interceptor):
-            raise SagaError(f"an interceptor is an instance of a subclass of Interceptor, not {interceptor!r}")
-        interceptor.attach(self)
-        self.backend.intercept(interceptor, "outer" if around_faults else "inner")
+        for interceptor in interceptors:
+            if not isinstance(interceptor, Interceptor):
+                raise SagaError(f"an interceptor is an instance of a subclass of Interceptor, not {interceptor!r}")
+            interceptor.attach(self)
+        if interceptors:
+            self.backend.intercept(outer=interceptors) if around_faults else self.backend.intercept(inner=interceptors)
 
     def start_execution(self, input: Any, *, key: str, name: str = "console") -> Execution:
         """Start a Standard execution of the latest version as the console would, with no client and no checks.

@@ -118,3 +118,15 @@ class RequestStore:
     def get_blob(self, key: str) -> str:
         text: str = self._send(GetBlob(key))
         return text
+
+
+class WriteRequestStore:
+    """A Store that turns only its writes into requests. The other calls go straight to `store`."""
+
+    def __init__(self, send: Callable[[StoreRequest], Any], store: Store) -> None:
+        self._send = send
+        self.read, self.query, self.listed = store.read, store.query, store.listed
+        self.put_blob, self.get_blob = store.put_blob, store.get_blob
+
+    def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
+        self._send(WriteItems(partition, writes, effects))

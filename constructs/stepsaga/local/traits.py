@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -96,10 +96,7 @@ class SagaTraits:
         """Return an error with this name, as the step would raise it."""
         if self.steps[step].external:
             return TaskError(name, "injected")
-        # A user's exception may need arguments. This subclass has its name and its base classes, and needs none.
-        plain = {"__init__": Exception.__init__, "__str__": Exception.__str__}
-        error: Exception = type(name, (self._exception_classes.get(name, Exception),), plain)("injected")
-        return error
+        return _without_arguments(name, self._exception_classes.get(name, Exception))("injected")
 
     def rival_input(self, input: Any) -> Any:
         """Return the input of another run that wants the same lock, or None if there can be no such run."""
@@ -114,6 +111,12 @@ class SagaTraits:
             return None
         dig(rival, path[:-1])[path[-1]] = key + 1 if isinstance(key, int) else key[:-1] + "01"[key[-1:] == "0"]
         return rival
+
+
+@lru_cache(maxsize=256)
+def _without_arguments(name: str, base: type[Exception]) -> type[Exception]:
+    """A user's exception may need arguments. Return a subclass that has its name and takes only a message."""
+    return type(name, (base,), {"__init__": Exception.__init__, "__str__": Exception.__str__})
 
 
 def as_json(input: Any) -> Any:

@@ -38,6 +38,7 @@ class StepFaults:
     def __init__(self, compiled: Compiled, fail: Mapping[str, Any]) -> None:
         self.points: set[type[Fault] | None] = set()
         """The kinds of point at which any of its entries is due."""
+        self.faults: list[Fault] = []
         self._always: dict[str, Fault] = {}
         self._queued: dict[str, deque[Fault | None]] = {}
         self._fired: set[str] = set()
@@ -47,6 +48,7 @@ class StepFaults:
         for name, given in fail.items():
             is_list = isinstance(given, list | tuple)
             entries = [None if e is None else _as_fault(e) for e in given] if is_list else [_as_fault(given)]
+            self.faults += filter(None, entries)
             self.points.update(map(point_of, entries))
             if not is_list and entries[0] and not entries[0].once:
                 self._always[name] = entries[0]

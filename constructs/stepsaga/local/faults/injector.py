@@ -13,7 +13,7 @@ from stepsaga.local.backend import LocalBackend
 from stepsaga.local.faults import offers
 from stepsaga.local.faults.base import START, Fault, Offer, Shuffle
 from stepsaga.local.faults.executions import Rival
-from stepsaga.local.faults.journal import JournalFaultInjector
+from stepsaga.local.faults.journal import JournalConditions, WriteFaultInjector
 from stepsaga.local.faults.points import (
     CallFault,
     DeliveryFault,
@@ -27,6 +27,7 @@ from stepsaga.local.faults.points import (
 )
 from stepsaga.local.faults.run import FaultedRun, FaultsGiven
 from stepsaga.local.faults.scenario import ScenarioTracker
+from stepsaga.local.faults.writes import LongOutage
 from stepsaga.local.interceptors import DeadLetterSend, ExecutionEnd, ExecutionStart, Interceptor, Proceed, StateEntry
 from stepsaga.local.invocation import FunctionCall, TaskInvocation
 from stepsaga.local.trace import Attempt
@@ -49,7 +50,9 @@ class FaultInjector(Interceptor):
         self.journal_down_until = 0.0
         self.latency: Random | None = None
         """Once a Shuffle has struck, it draws the time that each request to the journal takes."""
-        self._journal = JournalFaultInjector(self)
+        self._journal_conditions = JournalConditions(self)
+        self._write_faults = WriteFaultInjector(self)
+        self._added: list[Interceptor] = []
 
     # What the runner asks for.
 
@@ -96,9 +99,16 @@ class FaultInjector(Interceptor):
     def _add(self, run: FaultedRun, key: str) -> str:
         run.key = key
         self.runs[key] = run
-        self.backend.intercept(self, "faults")
-        if run.scenario or (run.by_step and WriteFault in run.by_step.points):
-            self.backend.intercept(self._journal, "faults")
+        planned = [*(run.by_step.faults if run.by_step else ()), *(each.fault for each in run.unfired_by_place)]
+        needed: list[Interceptor] = [self]
+        if any(isinstance(fault, Shuffle | LongOutage) for fault in planned):
+            needed.append(self._journal_conditions)
+        if any(isinstance(fault, WriteFault) for fault in planned) or (run.scenario and run.scenario.explores):
+            needed.append(self._write_faults)
+        # Each is added only once a run needs it, so that other runs do not pay for its hooks.
+        if missing := [interceptor for interceptor in needed if interceptor not in self._added]:
+            self._added += missing
+            self.backend.intercept(faults=missing)
         return key
 
     def finish(self, key: str) -> list[str]:
@@ -139,9 +149,8 @@ class FaultInjector(Interceptor):
 
     def on_state(self, entry: StateEntry) -> None:
         # A Task's point is met at each delivery. Other states take no time, so a fault there is one at the next.
-        run = self.runs.get(entry.run)
-        is_wait = entry.state in entry.release.traits.wait_states
-        if run and is_wait and (fault := self._fault_at_state(run, entry, "", ())):
+        run = self.runs.get(entry.run) if entry.state in entry.release.traits.wait_states else None
+        if run and (fault := self._fault_at_state(run, entry, "", ())):
             fault.at_state(run, entry)
 
     def _fault_at_state(
@@ -160,7 +169,11 @@ class FaultInjector(Interceptor):
         run = self.runs.get(invocation.run)
         if run is None:
             return proceed(invocation)
-        scenario = run.scenario if run.scenario and (run.scenario.is_listening or run.scenario.lasting) else None
+        scenario = run.scenario if run.scenario and run.scenario.has_more else None
+        if scenario is None and run.by_step is None:
+            return proceed(invocation)
+        if scenario and scenario.explores and run.is_concurrent():
+            run.began_concurrently.add(invocation)
         if scenario or (run.by_step and StateFault in run.by_step.points):
             self._before_delivery(run, invocation)
         fault: Fault | None = _by_step(run, DeliveryFault, invocation)
@@ -198,11 +211,16 @@ class FaultInjector(Interceptor):
         run = self.runs.get(invocation.run)
         if run is None or attempt.role == "probe":
             return proceed(call)
-        fault: Fault | None = _by_step(run, CallFault, invocation)
+        fault: Fault | None = _by_step(run, CallFault, invocation) if run.by_step else None
         # An external call that is late has used up the timeout on which the promises rest.
-        if run.scenario and not (invocation.is_external and isinstance(invocation.fault, DeliveryFault)):
+        is_late_external = invocation.is_external and isinstance(invocation.fault, DeliveryFault)
+        if run.scenario and run.scenario.has_more and not is_late_external:
             offer = offers.at_call(attempt.traits, attempt.role == "action")
             fault = _meet_task(run.scenario, "call", offer, invocation) or fault
+            if invocation in run.began_concurrently:
+                run.scenario.mark_concurrent()
+        if fault is None and not attempt.reply_token:
+            return proceed(call)
 
         def call_and_answer(call: FunctionCall) -> Any:
             result = proceed(call)

@@ -1,7 +1,8 @@
-"""Faults: the interceptor for the journal's store, with the fault points at writes, outages and shuffled timing."""
+"""Faults: the interceptors of the journal's store, for faults at writes, outages and shuffled timing."""
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 _LONGEST_LATENCY = 0.04
 
 
-class JournalFaultInjector(Interceptor):
-    """It is apart from FaultInjector so that runs with no such faults do not pay for each request."""
+class JournalConditions(Interceptor):
+    """Applies what holds for every request to the journal: the latency after a Shuffle, and a long outage."""
 
     def __init__(self, injector: FaultInjector) -> None:
         self._injector = injector
@@ -35,14 +36,24 @@ class JournalFaultInjector(Interceptor):
             self._clock.sleep(self._injector.latency.random() ** 4 * _LONGEST_LATENCY)
         if self._clock.now < self._injector.journal_down_until:
             raise Unavailable("injected outage")
-        if isinstance(request, WriteItems) and (run := self._run_of(request)) and (fault := _due(run, request)):
-            return fault.at_write(run, request, proceed)
         return proceed(request)
 
-    def _run_of(self, write: WriteItems) -> FaultedRun | None:
-        """Return the run whose write this is. An invocation also writes its run's lock, in another partition."""
-        run = write.invocation.run if write.invocation else saga_and_run(write.partition)[1]
-        return self._injector.runs.get(run)
+
+class WriteFaultInjector(Interceptor):
+    """Makes each write to the journal a fault point."""
+
+    only_writes = True
+
+    def __init__(self, injector: FaultInjector) -> None:
+        self._runs = injector.runs
+
+    def store(self, request: StoreRequest, proceed: Proceed[StoreRequest, Any]) -> Any:
+        if isinstance(request, WriteItems):
+            # An invocation also writes its run's lock, which is in another partition.
+            run = self._runs.get(request.invocation.run if request.invocation else saga_and_run(request.partition)[1])
+            if run and (fault := _due(run, request)):
+                return fault.at_write(run, request, proceed)
+        return proceed(request)
 
 
 def _due(run: FaultedRun, write: WriteItems) -> WriteFault | None:
@@ -53,7 +64,7 @@ def _due(run: FaultedRun, write: WriteItems) -> WriteFault | None:
     if item["v"] in run.writes_met:
         earlier = run.writes_met[item["v"]]
         return earlier if earlier and earlier.strikes_retries else None
-    fault = _by_step(run, write, item)
+    fault = _by_step(run, write, item) if run.by_step else None
     if run.scenario and run.scenario.is_listening:
         fault = _meet(run, run.scenario, name, item, write.invocation is not None) or fault
     due = run.writes_met[item["v"]] = fault if isinstance(fault, WriteFault) else None
@@ -99,6 +110,7 @@ class _ItemName(NamedTuple):
     position: tuple[int, ...]
 
 
+@lru_cache(maxsize=1_024)
 def _parts_of(name: str) -> _ItemName:
     """Take a journal item's sort key apart. docs/formats.md lists its forms."""
     kind, *parts = name.split("#")

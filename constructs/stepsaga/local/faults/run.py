@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepsaga.asl import Execution
 from stepsaga.errors import InvalidInput, Refused, SagaError, UnknownRun
-from stepsaga.local.faults.base import Injection
+from stepsaga.local.faults.base import Faults, Injection
 from stepsaga.local.faults.by_step import StepFaults, require_names
 from stepsaga.local.faults.names import parse_scenario
 from stepsaga.local.faults.points import WriteFault
 from stepsaga.local.faults.scenario import ScenarioTracker
+from stepsaga.local.invocation import TaskInvocation
 from stepsaga.local.trace import Attempt, SentReply
 from stepsaga.protocol.store import Unavailable
 
@@ -74,6 +75,8 @@ class FaultedRun:
         """The callback steps and items that have asked for a reply."""
         self.writes_met: dict[str, WriteFault | None] = {}
         """The fault that struck each write, by the write's version."""
+        self.began_concurrently: set[TaskInvocation] = set()
+        """The invocations that were delivered while something else was under way, which may end before their call."""
         self.has_ended = False
 
     @property
@@ -82,7 +85,8 @@ class FaultedRun:
 
     def is_concurrent(self) -> bool:
         """Return whether more than one thing is under way."""
-        return self.clock.active_threads > 1 or self.running_executions > 1
+        several = len(self.backend.trace(self.key).executions) > 1
+        return self.clock.active_threads > 1 or (several and self.running_executions > 1)
 
     @cached_property
     def _rival_input(self) -> Any:
@@ -92,9 +96,12 @@ class FaultedRun:
     def can_have_rival(self) -> bool:
         return self.rival is None and self._rival_input is not None
 
+    @property
+    def unfired_by_place(self) -> Faults:
+        return self.scenario.unfired if self.scenario else ()
+
     def unfired(self) -> list[str]:
-        by_place = map(str, self.scenario.unfired if self.scenario else ())
-        return [*(self.by_step.unfired() if self.by_step else ()), *by_place]
+        return [*(self.by_step.unfired() if self.by_step else ()), *map(str, self.unfired_by_place)]
 
     def insist(self, request: Callable[[], T]) -> T:
         """Make a request as a person or another service would, who keeps trying while the journal is down."""

@@ -3,7 +3,6 @@
 Nothing here knows about sagas.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -33,18 +32,23 @@ class ScenarioTracker:
         self.is_concurrent: Callable[[], bool] = bool
         self.on_shuffle: Callable[[Shuffle, str], object] = lambda shuffle, at: None
         """Whoever runs the scenario sets these three. A Shuffle is given with its place."""
-        self._explore = explore
+        self.explores = explore
         self._waiting = list(faults)
-        self._visits: Counter[tuple[str, str]] = Counter()
+        self._visits: dict[tuple[str, str], int] = {}
 
     @property
     def is_exploring(self) -> bool:
-        return self._explore and not self._waiting
+        return self.explores and not self._waiting
 
     @property
     def is_listening(self) -> bool:
         """Once no fault is left to strike and no point to find, the caller need not even name its points."""
-        return self._explore or bool(self._waiting)
+        return self.explores or bool(self._waiting)
+
+    @property
+    def has_more(self) -> bool:
+        """Whether it is listening, or has a lasting fault to apply."""
+        return bool(self.explores or self._waiting or self.lasting)
 
     @property
     def unfired(self) -> Faults:
@@ -70,7 +74,7 @@ class ScenarioTracker:
         With `always_lasts`, any fault here is a lasting one. `FaultPoint` explains the other arguments.
         """
         key = layer, place
-        visit = self._visits[key] = self._visits[key] + 1
+        visit = self._visits[key] = self._visits.get(key, 0) + 1
         for planned in self._waiting:
             if planned.place == place and planned.visit == visit and _is_offered(planned, offer):
                 injection = Injection(planned.fault, place, visit, role, step, index)
@@ -79,9 +83,14 @@ class ScenarioTracker:
                     self.lasting[key] = injection
                 self.shuffle_from(place, visit)
                 return planned.fault
-        if self._explore and not self._waiting:
+        if self.explores and not self._waiting:
             self.trail.append(FaultPoint(*key, visit, offer, role, step, index, self.is_concurrent(), repeats_of))
         return self.lasting[key].fault if key in self.lasting else None
+
+    def mark_concurrent(self) -> None:
+        """Say of the point that was just met that something else overlapped it, though nothing is under way now."""
+        if self.is_exploring and self.trail and isinstance(point := self.trail[-1], FaultPoint):
+            point.concurrent = True
 
     def shuffle_from(self, place: str, visit: int = 1) -> None:
         """Let a Shuffle at this place take effect. One can follow the start, or another fault."""
