@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
-from stepsaga.local.faults.base import FaultPoint, Faults
+from stepsaga.local.faults.base import Fault, FaultPoint, Faults, Offer, id_of
+from stepsaga.local.faults.scenario import ScenarioTracker
+
+__all__ = ["Fault", "Faults", "Finding", "Offer", "ScenarioTracker", "SystemUnderTest", "Trial", "id_of"]
 
 
 class Finding(NamedTuple):

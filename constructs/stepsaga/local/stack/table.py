@@ -5,11 +5,11 @@ The table is the only copy, so whatever is put there with boto3 counts.
 
 from __future__ import annotations
 
-from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from moto.dynamodb.models import dynamodb_backends
+from moto.dynamodb.models.table import Table
 from moto.s3.models import s3_backends
 
 from stepsaga.journal.dynamodb import DynamoStore, from_dynamodb
@@ -26,7 +26,7 @@ _READS = ("GetItem", "BatchGetItem", "TransactGetItems", "Query", "Scan", "Descr
 
 
 class Content(NamedTuple):
-    """The items of a table in DynamoDB's own form, and the objects of a bucket."""
+    """The items of a table as moto holds them, and the objects of a bucket."""
 
     items: list[Item]
     objects: dict[str, bytes]
@@ -102,18 +102,22 @@ class TableStorage(RequestStore):
         self._own(lambda: [client.delete_item(TableName=self._table, Key=key) for key in keys])
 
     def copy_in(self, content: Content) -> None:
-        for item in content.items:
-            self._stack.client("dynamodb").put_item(TableName=self._table, Item=item)
+        if content.items:
+            self._stack.client("dynamodb").describe_table(TableName=self._table)  # The first request creates it.
+            for item in content.items:
+                _tables_in(self._stack.blueprint)[self._table].put_item(item)
+            self._changed_outside = True
         for key, data in content.objects.items():
             self._stack.client("s3").put_object(Bucket=self._bucket, Key=key, Body=data)
 
 
 def found_in_moto(blueprint: Blueprint) -> Content:
     """Return what the user's own moto holds in this machine's table and bucket. A stack hides it once it opens."""
-    place = blueprint.place
-    table = dynamodb_backends[place.account][place.region].tables.get(blueprint.values["Table"])
-    bucket = s3_backends[place.account]["aws"].buckets.get(blueprint.values["Bucket"])
-    stored = [item.to_json()["Attributes"] for item in table.all_items()] if table else []
-    # moto keeps a binary attribute as the base64 text that it was sent.
-    items = [{name: {"B": b64decode(v["B"])} if "B" in v else v for name, v in item.items()} for item in stored]
+    table = _tables_in(blueprint).get(blueprint.values["Table"])
+    bucket = s3_backends[blueprint.place.account]["aws"].buckets.get(blueprint.values["Bucket"])
+    items = [item.to_json()["Attributes"] for item in table.all_items()] if table else []
     return Content(items, {key: found.value for key, found in bucket.keys.items()} if bucket else {})
+
+
+def _tables_in(blueprint: Blueprint) -> dict[str, Table]:
+    return dynamodb_backends[blueprint.place.account][blueprint.place.region].tables
