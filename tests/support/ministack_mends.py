@@ -1,6 +1,8 @@
 """Starts ministack 1.5.33, mended where it differs from AWS in ways that a saga depends on.
 
-This runs in ministack's own environment. The Step Functions mends are for JSONata machines.
+This runs in ministack's own environment. For a machine whose QueryLanguage is JSONata, the mends replace the
+interpreter, and they also replace the way in which Lambda names errors. So the deployed tests say little about Step
+Functions itself. docs/evidence.md has the figures.
 """
 
 import contextvars

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from stepsaga.cli import dead_letters, deploys, describe, local, runs, scaffold
+from stepsaga.cli import dead_letters, deploys, describe, doctor, local, runs, scaffold
 from stepsaga.cli.exits import Exit
 from stepsaga.cli.mistakes import explain
 from stepsaga.cli.output import JSON_WANTED, note, print_json
@@ -17,7 +17,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         *(runs.start, runs.status, runs.wait, runs.list_, runs.cancel, runs.resume, runs.resolve),
         *(runs.reply, runs.reject, dead_letters.dead_letters),
     ],
-    "Deploys": [deploys.preflight, deploys.prune],
+    "Deploys": [deploys.preflight, deploys.prune, doctor.doctor],
 }
 
 
