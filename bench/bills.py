@@ -16,7 +16,7 @@ _PER_MILLION_OPERATIONS, _PER_GB_WRITTEN, _PER_GB_MONTH = 8.0, 0.25, 0.15
 
 @dataclass
 class Bills:
-    """Dollars per million successful runs, by line."""
+    """Return the dollars per million successful runs, for each service."""
 
     lines: dict[str, dict[str, float]] = field(default_factory=dict)
 
@@ -32,7 +32,7 @@ def _machine(transitions: int, prices: Prices, logs: bool) -> Usage:
 
 
 def _with_progress(prices: Prices, logs: bool) -> Usage:
-    """A DynamoDB state after each step puts that step's result, with no condition, index or compression."""
+    """Price a machine in which a DynamoDB state puts each step's result, with no condition, index or compression."""
     # The journal compresses only its own field names, and `output` is none of them.
     size = item_size("order-00000000", "step_0", {"output": "x" * KB})
     record = Usage(write_units=write_units(size), table_bytes=size + STORED_OVERHEAD)
@@ -40,7 +40,7 @@ def _with_progress(prices: Prices, logs: bool) -> Usage:
 
 
 def _durable(prices: Prices, logs: bool) -> dict[str, float]:
-    """At its cheapest: every step in one function, in one invocation, with one checkpoint each."""
+    """Price durable functions at their cheapest: every step in one function, in one invocation, checkpointed once."""
     assumed, usage = prices.assumptions, Usage()
     usage.add_invocation(STEPS * (assumed.work_ms + assumed.request_ms), logs)
     lines = usage.dollars(prices)

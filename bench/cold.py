@@ -14,7 +14,7 @@ _REPEATS = 9
 
 
 def _our_event() -> Any:
-    """What Step Functions would send to the first step."""
+    """Return what Step Functions would send to the first step."""
     events = []
 
     def answer(state: str, resource: str, arguments: Any) -> Any:

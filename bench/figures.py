@@ -13,7 +13,7 @@ class Table:
         self.rows.append([number(cell) if isinstance(cell, int | float) else str(cell) for cell in cells])
 
     def verdict(self, met: bool, reason: str) -> str:
-        """The cell for a target. `reason` is shown below the table if the target is missed."""
+        """Return the cell for a target. `reason` is shown below the table if the target is missed."""
         if not met and reason not in self.reasons:
             self.reasons.append(reason)
         return "met" if met else "**missed**"
@@ -26,5 +26,5 @@ class Table:
 
 
 def number(value: float) -> str:
-    """Three significant digits, but never fewer than the whole part has."""
+    """Format a number with three significant digits, but never fewer than the whole part has."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

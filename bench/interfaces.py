@@ -1,4 +1,4 @@
-"""Measured: each way in, at a usual size and at ten times that."""
+"""Measured: each public entry point, at a usual size and at ten times that."""
 
 import sys
 from collections.abc import Callable

@@ -30,7 +30,7 @@ CDK_SETTINGS = {
 
 
 def environment(port: int = 0, **more: str) -> dict[str, str]:
-    """Dummy keys and a loopback endpoint. Nothing can listen on port 0."""
+    """Return variables with dummy keys and a loopback endpoint. Nothing can listen on port 0."""
     dropped = ("AWS_", "CDK_", "PYTHON")
     return {name: value for name, value in os.environ.items() if not name.startswith(dropped)} | {
         "AWS_ACCESS_KEY_ID": "testing",
@@ -55,7 +55,7 @@ def run(*command: object, cwd: Path = ROOT, env: Mapping[str, str] | None = None
 
 @cache
 def python_with(peers: str) -> Path:
-    """The interpreter of a virtual environment that has these peers, installed if need be."""
+    """Return the interpreter of a virtual environment that has these peers, installed if need be."""
     folder = ROOT / ".tools/bench" / peers
     requirements = [*PEERS[peers], *(f"{name}=={version(name)}" for name in _SHARED[peers])]
     run(uv.find_uv_bin(), "venv", "--allow-existing", "--python", sys.executable, folder)

@@ -15,7 +15,7 @@ KB = 1024
 HEX, BASE64 = "0123456789abcdef", string.ascii_letters + string.digits + "+/"
 PARTICIPANTS = 5
 effects: set[str] = set()
-"""The idempotency keys of the actions that stand, for sagas made with `tracked`."""
+"""The idempotency keys of the actions that have not been undone, for sagas made with `tracked`."""
 
 
 class Order(BaseModel):
@@ -34,7 +34,7 @@ def _text(seed: str, size: int, alphabet: str) -> str:
 
 
 def order(key: object = 0, size: int = KB, lines: int = 0, alphabet: str = HEX) -> dict[str, Any]:
-    """An input whose JSON has `size` bytes, besides its lines."""
+    """Return an input whose JSON has `size` bytes, besides its lines."""
     bare = Order(id=f"order-{key:0>8}")
     text = _text("order", size - len(bare.model_dump_json()), alphabet)
     return {"id": bare.id, "text": text, "lines": list(range(lines))}
@@ -61,14 +61,14 @@ def _step(
 
 
 def line(steps: int, size: int = KB, *, tracked: bool = False, **options: Any) -> Saga:
-    """Steps in a row over at most five participants, each with a result of `size` bytes and a compensation."""
+    """Return steps in a row over at most five participants, each with a compensation and a `size`-byte result."""
     services = [Participant(f"service_{n}") for n in range(PARTICIPANTS)]
     chain = [_step(services[n % PARTICIPANTS], f"step_{n}", size, tracked, **options) for n in range(steps)]
     return Saga("line", input=Order, key="id", steps=chain, output=ref(chain[-1]))
 
 
 def loop(distributed: bool = False) -> Saga:
-    """A step for each of the input's lines, and one after them."""
+    """Return a saga with a step for each of the input's lines, and one after them."""
     service = Participant("service")
 
     @service.step

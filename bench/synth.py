@@ -23,7 +23,7 @@ def _ours(steps: int, stack: Stack) -> None:
 
 
 def _by_hand(steps: int, stack: Stack) -> None:
-    """The same functions, each step's Catch leading into a chain of compensations. It has no table or watchdog."""
+    """Build the same functions, with each Catch leading into a chain of compensations, and no table or watchdog."""
     functions = [
         aws_lambda.Function(
             stack,

@@ -1,10 +1,10 @@
-"""Clocks. The best of a few repeats is kept, since noise only ever adds time."""
+"""Times a piece of work. The best of a few repeats is kept, since noise only ever adds time."""
 
 import gc
 import time
 from collections.abc import Callable
 
-# A slow measurement is steady enough, and would hold the whole run up.
+# A slow measurement is not repeated. It is steady enough, and would hold the whole run up.
 _ENOUGH_SECONDS = 3
 
 
@@ -19,7 +19,7 @@ def _best_ms(work: Callable[[], object], repeats: int, clock: Callable[[], float
 
 
 def cpu_ms(work: Callable[[], object], repeats: int = 3) -> float:
-    """For work that stays in this process."""
+    """Return the CPU milliseconds of work that stays in this process."""
     return _best_ms(work, repeats, time.process_time)
 
 

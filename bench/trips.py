@@ -43,7 +43,7 @@ def per_step(saga: Saga, *, direct: bool = False, cut_at: int | None = None) -> 
 
 
 def replayed() -> list[float]:
-    """The steps that a recovery finds done, after the execution has timed out on reaching one more."""
+    """Return the round trips of the steps that a recovery finds done, after a timeout at the next step."""
     return per_step(sagas.line(STEPS + 1), cut_at=STEPS + 1)[:STEPS]
 
 

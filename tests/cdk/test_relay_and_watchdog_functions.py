@@ -133,7 +133,7 @@ def test_a_tick_sweeps_only_within_its_own_minute(lost_run):
 
 def test_a_status_event_recovers_its_run(lost_run):
     runner, started = lost_run
-    name = runner.client._journal("o-1").header.execution
+    name = runner.client.status("o-1").execution
     detail = {"name": name, "status": "ABORTED", "input": json.dumps({"id": "o-1"})}
     watchdog_function.handler({"source": "aws.states", "time": "2000-01-01T00:00:00Z", "detail": detail}, None)
     assert (started, runner.client.status("o-1").status) == (["o-1"], "compensating")

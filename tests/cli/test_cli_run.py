@@ -45,11 +45,31 @@ def test_a_print_in_a_handler_stays_out_of_the_json():
         (set(), ["--fail", "charge=Throttle"], 0),
         (set(), ["--fail", "charge=Late"], 0),
         (set(), ["--fail", "ship", "--fail", "refund=Throttle"], 0),
+        (set(), ["--fail", "Stop at state ship"], 0),
+        (set(), ["--fail", "ship=CrashAfterWrite"], 0),
+        ({"refund"}, ["--fail", "Stop at state ship"], 4),
+        ({"charge"}, ["--fail", "WriteRefused at write reserve done"], 3),
+        (set(), ["--fail", "Stop at state nowhere"], 1),
     ],
 )
 def test_only_a_failure_that_nobody_asked_for_is_an_error(broken, words, code):
     cli_sagas.broken |= broken
     assert run("order", *words).code == code
+
+
+def test_every_fault_that_check_prints_can_be_given_to_fail():
+    results = stepsaga("check", "support.cli_sagas:order", "--input", "order.json", "--json").json["results"]
+    examples = {result["faults"][-1]["kind"]: result for result in results if result["faults"]}
+    assert len(examples) > 25
+    for kind, result in examples.items():
+        assert run("order", "--fail", result["id"], "--json").json["status"] == result["status"], result["id"]
+        if result["faults"][-1]["step"]:
+            assert run("order", "--fail", f"charge={kind}").code == 0, kind
+
+
+def test_a_scenario_can_be_combined_with_faults_by_step():
+    ran = run("order", "--fail", "ship", "--fail", "refund", "--fail", "LetterReplyLost at dead letter", "--json").json
+    assert (ran["status"], len(ran["dead_letters"])) == ("stuck", 2)
 
 
 def test_a_fault_that_never_strikes_is_reported():

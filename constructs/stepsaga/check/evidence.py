@@ -27,7 +27,7 @@ class Call:
     failure: Literal["rejected", "failed"] | None = None
     """How the function itself failed, or DynamoDB for its writes. An injected fault never counts."""
     recorded: int = 0
-    """When its success was stored, if it was."""
+    """The moment at which its success was stored, or 0."""
     commits: int = 0
     """How often its `ctx.write`s were applied."""
 
@@ -54,7 +54,7 @@ class Instance:
     undos: list[Call] = field(default_factory=list)
     replies: list[SentReply] = field(default_factory=list)
     stored: dict[str, int] = field(default_factory=dict)
-    """When its record first had each status."""
+    """The moment at which its record first had each status."""
     status: str = ""
     resolved: bool = False
     undone_by_hand: bool = False
@@ -72,12 +72,13 @@ class Instance:
         return [call for call in self.actions if not call.rejected]
 
     @property
-    def binding(self) -> list[Call]:
-        """The calls that tie the run to their version. An exactly-once step's does so only by committing."""
+    def pinned_calls(self) -> list[Call]:
+        """The calls that must come from the run's pinned version. An exactly-once call counts only if it commits."""
         return [*(self.effects if self.step.exactly_once else self.actions), *self.undos]
 
     @property
     def has_effect(self) -> bool:
+        """Whether its action may have changed something, and was not a request that was rejected in time."""
         answers = [reply.success for reply in self.replies if reply.delivery != "late"]
         return bool(self.effects) and (any(answers) or not answers)
 
@@ -91,21 +92,27 @@ class Instance:
 
     @property
     def done_at(self) -> int:
-        """When its action first succeeded, or 0."""
+        """The moment at which its action first succeeded, or 0."""
         if self.step.node.reply_within:
             return next((reply.at for reply in self.replies if reply.success), 0)
-        # A call that raised may have had its effect all the same, which is for a probe to find.
+        # A call that raised may still have had its effect, and a probe then finds it.
         probed = self.step.node.probe is not None
         return next((c.at for c in self.effects if c.succeeded or probed), 0)
 
     @property
     def undone_at(self) -> int:
-        """When its compensation first succeeded, or 0."""
+        """The moment at which its compensation first succeeded, or 0."""
         return next((call.at for call in self.undos if call.succeeded), 0)
 
 
 class Evidence:
-    """`on_effect` hears of each moment at which a call may have changed the user's world."""
+    """The calls, replies and writes of one run.
+
+    Args:
+        traits: What the description says about the saga.
+        next_moment: Returns the next number of the runner's sequence.
+        on_effect: Called whenever a call may have changed the user's data.
+    """
 
     def __init__(
         self, traits: SagaTraits, next_moment: Callable[[], int], on_effect: Callable[[Call | None], None]
@@ -117,16 +124,16 @@ class Evidence:
         self.calls: list[Call] = []
         self.rival_calls: list[Call] = []
         self.items: dict[str, Item] = {}
-        """The run's partition, as the writes to it went by."""
+        """The run's partition, rebuilt from the writes that were applied."""
         self.decisions: dict[str, Any] = {}
-        """Each mark's value as it was first written: which branch, which path, how many items."""
+        """Each decision as it was first written, such as the branch of a `when` or the number of a loop's items."""
         self.endings: dict[str, int] = {}
-        """When the header first had each closed status."""
+        """The moment at which the header first had each closed status."""
         self.claimed_while_stuck: list[str] = []
         """The steps that were claimed between a dead letter and the resume."""
         self.cancelled = False
         self.healed = 0
-        """When the run was last healed, if it was."""
+        """The moment at which the run was last healed, or 0."""
 
     def of(self, step: str, index: tuple[int, ...]) -> Instance:
         key = step, index
@@ -148,7 +155,7 @@ class Evidence:
             self.of(reply.attempt.step, reply.attempt.index).replies.append(reply)
 
     def written(self, writes: Sequence[Write], effects: Sequence[Item], call: Call | None) -> None:
-        """`call` is the last that the writing invocation made."""
+        """Note a write that was applied. `call` is the last call that the writing invocation made."""
         now = self.next_moment()
         if call and effects:
             call.commits += 1

@@ -1,4 +1,4 @@
-"""Check: what `observe` returns, taken apart so that two observations can be compared part by part."""
+"""Check: takes apart what `observe` returns, so that two observations can be compared part by part."""
 
 import copy
 import dataclasses
@@ -20,13 +20,14 @@ brief = _short.repr
 
 @dataclasses.dataclass(frozen=True)
 class _Member:
-    """Of a list or a set. Parallel branches may add theirs in any order, so only their numbers are compared."""
+    """A member of a list or a set. Parallel branches may add members in any order, so only counts are compared."""
 
     value: Any
     shown: str = dataclasses.field(compare=False)
 
 
 def parts_of(value: Any, path: Part = ()) -> Observation:
+    """Flatten a value into its leaves, each under the path of keys that leads to it."""
     if isinstance(value, BaseModel):
         value = dict(value)
     elif dataclasses.is_dataclass(value):

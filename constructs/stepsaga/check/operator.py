@@ -1,4 +1,4 @@
-"""Check: what an operator does about a stuck run."""
+"""Check: heals a stuck run, by doing what the runbook tells an operator to do."""
 
 from functools import partial
 

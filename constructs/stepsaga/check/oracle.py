@@ -1,4 +1,4 @@
-"""Check: the promises, judged from what the user's functions did."""
+"""Check: judges a run by the promises, from what the user's functions did and not from what the journal says."""
 
 import json
 from collections import Counter
@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from stepsaga.check.evidence import Evidence, Instance
 from stepsaga.check.expected_stuck import may_be_stuck, may_give_up
-from stepsaga.check.path import Path
+from stepsaga.check.path import PathWalk
 from stepsaga.check.system import Finding
 from stepsaga.language.context import Context
 from stepsaga.local.faults.base import Faults
@@ -17,7 +17,7 @@ from stepsaga.runtime import outbox
 
 
 def judge_stuck(evidence: Evidence, run: LocalRun, faults: Faults) -> Iterator[Finding]:
-    """`faults` are those that have fired since the run was last healed."""
+    """Judge a run that is stuck. `faults` are those that have struck since it was last healed."""
     assert run.stuck_on is not None
     step = run.stuck_on.step or ""
     if not may_be_stuck(evidence, faults, run.stuck_on):
@@ -33,19 +33,24 @@ def judge_stuck(evidence: Evidence, run: LocalRun, faults: Faults) -> Iterator[F
                 yield Finding("unfinished", key[0], f"the dead letter leaves out {instance.label}, which is owed")
 
 
-def walk(evidence: Evidence, run: LocalRun, faults: Faults) -> Path:
+def walk(evidence: Evidence, run: LocalRun, faults: Faults) -> PathWalk:
+    """Follow the run's calls through the description, backward and, if it completed, forward."""
     holds = evidence.traits.plan.holds_order
     passed = () if holds else (i for i in evidence.instances.values() if may_give_up(i, True, faults))
-    path = Path(evidence, frozenset(passed))
+    path = PathWalk(evidence, frozenset(passed))
     path.backward(evidence.traits.plan.body)
     if run.status == "completed":
         path.forward(evidence.traits.plan.body)
     return path
 
 
-def judge_ended(evidence: Evidence, run: LocalRun, faults: Faults, path: Path) -> Iterator[Finding]:
+def judge_ended(evidence: Evidence, run: LocalRun, faults: Faults, path: PathWalk) -> Iterator[Finding]:
+    """Judge a run that is completed or compensated."""
     for instance in evidence.instances.values():
-        for rule, message in (*_by_itself(instance, evidence), *_in_the_end(instance, evidence, run, path)):
+        for rule, message in (
+            *_within_one_step(instance, evidence),
+            *_against_the_ending(instance, evidence, run, path),
+        ):
             yield Finding(rule, instance.step.node.name, message)
     for step in evidence.claimed_while_stuck:
         yield Finding("moved-while-stuck", step, f"{step} was claimed while the run was stuck")
@@ -58,11 +63,11 @@ def judge_ended(evidence: Evidence, run: LocalRun, faults: Faults, path: Path) -
     keyed = {(instance, key) for instance, key in keys if key}
     if not len(keyed) == len({instance for instance, _ in keyed}) == len({key for _, key in keyed}):
         yield Finding("repeated", "", "each step must have one idempotency key, and no other step the same")
-    if len({call.release for i in evidence.instances.values() for call in i.binding}) > 1:
+    if len({call.release for i in evidence.instances.values() for call in i.pinned_calls}) > 1:
         yield Finding("unpinned", "", "the run's calls went to two versions of the saga")
 
 
-def _by_itself(instance: Instance, evidence: Evidence) -> Iterator[tuple[str, str]]:
+def _within_one_step(instance: Instance, evidence: Evidence) -> Iterator[tuple[str, str]]:
     step, label, stored = instance.step, instance.label, instance.stored
     effects, undos = instance.effects, instance.undos
     if undos and effects and effects[-1].at > undos[0].at:
@@ -71,7 +76,7 @@ def _by_itself(instance: Instance, evidence: Evidence) -> Iterator[tuple[str, st
         yield "wrongly-compensated", f"{label} was compensated, though it was never claimed"
     if undos and "rejected" in stored:
         yield "wrongly-compensated", f"{label} was compensated, though it was rejected"
-    # A resumed callback step asks anew.
+    # A callback step that is resumed asks for its reply again.
     outcomes = ("done", "rejected") if evidence.healed else ("done", "rejected", "waiting")
     if effects and any(effects[-1].at > stored[status] for status in outcomes if status in stored):
         yield "repeated", f"the action {label} ran again after its outcome was recorded"
@@ -88,7 +93,9 @@ def _by_itself(instance: Instance, evidence: Evidence) -> Iterator[tuple[str, st
                 yield "repeated", f"two calls for {label} were under way at once"
 
 
-def _in_the_end(instance: Instance, evidence: Evidence, run: LocalRun, path: Path) -> Iterator[tuple[str, str]]:
+def _against_the_ending(
+    instance: Instance, evidence: Evidence, run: LocalRun, path: PathWalk
+) -> Iterator[tuple[str, str]]:
     label, effects = instance.label, instance.effects
     if effects and effects[-1].at > min(evidence.endings.values()):
         yield "out-of-order", f"the action {label} ran after the run had ended"
@@ -108,7 +115,7 @@ def _in_the_end(instance: Instance, evidence: Evidence, run: LocalRun, path: Pat
 
 
 def _probes(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
-    """What an action handed to its context died with it, and it does not run again once a probe finds its result."""
+    """Find events and writes that a probe drops. Those of a crashed action are gone, and it does not run again."""
     for probe in (attempt for attempt in run.attempts if attempt.found):
         calls = evidence.of(probe.step, probe.index).actions
         for verb, part in (("publish", "events"), ("write", "writes")):
@@ -155,7 +162,7 @@ def _outbox(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
     sent = [event for event in run.events if event["type"] not in lifecycle]
     found = Counter(text(event["type"], event["data"]) for event in sent)
     expected = published(call.context for call in evidence.calls if call.recorded)
-    # Of a step's probes that found its result, at most one had it recorded.
+    # Several probes of one step may find its result, but at most one of them is recorded.
     probed: set[str] = set()
     for probe in run.attempts:
         if probe.found and probe.label not in probed and (own := published([probe.context])) <= found - expected:
@@ -169,6 +176,7 @@ def _outbox(evidence: Evidence, run: LocalRun) -> Iterator[Finding]:
 
 
 def judge_lock(evidence: Evidence, run: LocalRun, rival: LocalRun) -> Iterator[Finding]:
+    """Judge whether a run and its rival took turns at their lock."""
     steps = evidence.traits.steps
     # An exactly-once step's call is harmless unless it commits.
     ours, theirs = (

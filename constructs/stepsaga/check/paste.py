@@ -1,4 +1,4 @@
-"""Check: the line to paste that runs one scenario again."""
+"""Check: writes the line of Python that a user can paste to run one scenario again."""
 
 from collections.abc import Mapping
 from dataclasses import fields

@@ -1,4 +1,4 @@
-"""Check: the calls of a run against the order in which its saga was described."""
+"""Check: compares the order of a run's calls with the order in which its saga was described."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -15,13 +15,15 @@ Index = tuple[int, ...]
 
 
 class Moment(NamedTuple):
+    """A moment, with what happened then for a finding's message."""
+
     at: float
     what: str = ""
     step: str = ""
 
 
 class Span(NamedTuple):
-    """When a part of a saga began, and when it was over: going forward, or going back."""
+    """The first and the last moment of one part of a saga, either on the way forward or during the rollback."""
 
     first: Moment = Moment(math.inf)
     last: Moment = Moment(0)
@@ -32,15 +34,15 @@ def _together(spans: Iterable[Span]) -> Span:
     return Span(min(span.first for span in spans), max(span.last for span in spans))
 
 
-class Path:
-    """Decisions are taken as they were first written. What the steps then did is taken from their calls."""
+class PathWalk:
+    """Walks the plan along the decisions that the run first wrote, and notes calls that are missing or misplaced."""
 
     def __init__(self, evidence: Evidence, may_be_passed: frozenset[Instance]) -> None:
-        """`may_be_passed` are compensations that earlier ones did not have to wait for."""
+        """`may_be_passed` are steps whose compensation may have given up, so that the others did not wait for it."""
         self.findings: list[Finding] = []
         self.taken: set[Instance] = set()
         self.given_up: set[Instance] = set()
-        """Those in the body of an attempt that took another path."""
+        """The steps in the body of an attempt that took another path."""
         self.choices: list[tuple[str, Index, int]] = []
         self._evidence = evidence
         self._may_be_passed = may_be_passed
@@ -53,6 +55,7 @@ class Path:
         return ((*index, item) for item in range(self._decision(loop.name, index) or 0))
 
     def _in_turn(self, spans: Iterable[Span], rule: str) -> Span:
+        """Join spans that must follow one another, and report under this rule any that began too early."""
         whole = Span()
         for span in spans:
             if span.first.at < whole.last.at:
@@ -61,6 +64,7 @@ class Path:
         return whole
 
     def backward(self, node: Node | SequenceNode, index: Index = (), seen: set[Instance] | None = None) -> Span:
+        """Walk the compensations of a part of the saga, and add the steps that it passes to `seen`."""
         match node:
             case SequenceNode():
                 self._hold_back(node, index)
@@ -73,7 +77,7 @@ class Path:
             case plan.LoopNode():
                 return _together(self.backward(node.body, item, seen) for item in self._items(node, index))
             case plan.AttemptNode() if self._decision(node.name, index) not in (None, int(KEPT)):
-                # Its body was undone on the spot, whatever came later.
+                # The attempt undid its body before it took the other path, so only the end of that counts here.
                 body = Span(last=self.backward(node.body, index, seen).last)
                 return _together([body, *(self.backward(path, index, seen) for path in node.paths)])
         return _together(self.backward(inner, index, seen) for inner in plan.children(node))
@@ -107,7 +111,7 @@ class Path:
         return Span(span.first, Moment(effects[-1].at, f"the action {label}")) if effects else span
 
     def forward(self, sequence: SequenceNode, index: Index = ()) -> tuple[Span, bool]:
-        """For a completed run. Also returns whether the sequence met an `end`."""
+        """Walk a sequence of a completed run. Return its span, and whether it met an `end`."""
         spans, ended = [], False
         for node in sequence.nodes:
             span, ended = self._node(node, index)

@@ -1,4 +1,4 @@
-"""Check: a scenario's attempts as plain data, and as a few lines to read."""
+"""Check: reduces a scenario's attempts to plain data, and to a few lines to read."""
 
 import math
 from collections.abc import Iterable
@@ -31,6 +31,7 @@ def seen(attempt: Attempt, began: float) -> Seen:
 
 
 def lines(attempts: Iterable[Seen], moments: Iterable[tuple[float, str]]) -> tuple[str, ...]:
+    """Return the timeline of a violation, with repeats folded and the middle of a long one left out."""
     entries = sorted([*moments, *((attempt.ended, _text(attempt)) for attempt in attempts)], key=lambda entry: entry[0])
     shown = []
     for text, group in groupby(entries, key=lambda entry: entry[1]):

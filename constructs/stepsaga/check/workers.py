@@ -1,4 +1,4 @@
-"""Check: scenarios in several processes. They are forked, since a saga and its hooks cannot be pickled."""
+"""Check: runs scenarios in several processes. They are forked, because a saga and its hooks cannot be pickled."""
 
 import multiprocessing
 import signal
@@ -12,7 +12,7 @@ from stepsaga.errors import SagaError
 A = TypeVar("A")
 R = TypeVar("R")
 
-# Enough to outweigh a message between processes, and few enough for progress to be smooth.
+# A worker takes this many jobs at a time. That outweighs the message between processes, and keeps progress smooth.
 _CHUNK = 16
 _work: Callable[[Any], Any]
 """In a worker, what it does with each job."""
@@ -26,7 +26,7 @@ def check_count(workers: object) -> None:
 
 
 def spread(work: Callable[[A], R], jobs: Sequence[A], workers: int) -> Iterator[R | None]:
-    """Each job's result, in order. None stands for one that raised, so that the caller can repeat it and see why."""
+    """Yield each job's result, in order. A job that raised gives None, so the caller repeats it and sees the error."""
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _begin, (work,))
     try:
         yield from pool.map(_do, jobs, chunksize=_CHUNK)
@@ -37,7 +37,7 @@ def spread(work: Callable[[A], R], jobs: Sequence[A], workers: int) -> Iterator[
 def _begin(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
-    # Ctrl-C reaches every process of the group, and it is the first one's to answer.
+    # Ctrl-C reaches every process of the group, and only the parent should react to it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 

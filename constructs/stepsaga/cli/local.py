@@ -167,12 +167,14 @@ def cost(
 
 
 def _exit_of(run: LocalRun) -> Exit:
-    """A rejection or a fault that was asked for is no error. An exception that nobody asked for is."""
+    """Choose the exit code. A rejection, or a failure that `--fail` asked for, is no error. Any other failure is."""
     if (cause := run.stuck_on or run.failure) and run.status != "completed":
         own = [a for a in run.attempts if (a.step, a.index) == (cause.step, cause.index) and a.role != "probe"]
         last = [attempt for attempt in own if run.stuck_on or attempt.role == "action"][-1:]
-        # A cancel or a stop belongs to no step.
-        injected = any(attempt.fault for attempt in (last if cause.step else run.attempts))
+        # A cancel or a stop belongs to no step, and a fault at a write, a reply or a state is on no attempt.
+        on_attempts = [attempt.fault for attempt in run.attempts]
+        elsewhere = any(fault not in on_attempts for fault in run.faults) and not any(a.error for a in last)
+        injected = elsewhere or any(attempt.fault for attempt in (last if cause.step else run.attempts))
         rejected = "Rejected" in (cause.error, *cause.kinds) or any(
             (step.step, step.index, step.status) == (cause.step, cause.index, "rejected") for step in run.steps
         )

@@ -1,4 +1,4 @@
-"""Command line: `--fail`, `--reply` and `--reject` as the `fail=` and `replies=` of a local run."""
+"""Command line: turns `--fail`, `--reply` and `--reject` into the `fail=` and `replies=` of a local run."""
 
 import builtins
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ def failures(given: Sequence[str], saga: Saga, compiled: Compiled) -> FaultsGive
 
 
 def replies(accepted: Sequence[str], rejected: Sequence[str], saga: Saga) -> dict[str, Any]:
-    """`STEP=JSON` or `STEP=@FILE` to reply, and `STEP` or `STEP=Error` to reject."""
+    """Read `STEP=JSON` or `STEP=@FILE` to reply, and `STEP` or `STEP=Error` to reject."""
     kinds = saga.plan.returns
     found: dict[str, Any] = {}
     for step, text in _pairs(accepted, "--reply"):
@@ -58,7 +58,7 @@ def _pairs(given: Sequence[str], option: str) -> Iterator[tuple[str, str]]:
 
 
 def _rejection_of(call: str, saga: Saga) -> str:
-    """An existing Lambda says no only with an error that its step lists."""
+    """Return the name of the error that rejects a step. An existing Lambda rejects only with its `rejects`."""
     for node in plan.steps_in(saga.plan.body):
         if isinstance(node.step, Step) and call.partition("[")[0] in (node.name, node.action.name):
             return next(iter(node.step.rejects), "RuntimeError")
@@ -86,14 +86,16 @@ def _exception(name: str, saga: Saga, option: str) -> Exception:
 
 
 def _exceptions(saga: Saga) -> dict[str, type[Exception]]:
-    """By name. Where two classes share one, a rejection comes first and then Python's own."""
+    """Return every known exception by name. If two share a name, a rejection wins, and otherwise Python's own."""
     named = [e for node in plan.steps_in(saga.plan.body) if isinstance(node.step, Step) for e in node.step.rejects]
     named += [e for n in plan.walk(saga.plan.body) if isinstance(n, plan.AttemptNode) for es in n.errors for e in es]
-    loaded = sorted(_family(Exception), key=lambda k: (issubclass(k, Rejected), k.__module__ == builtins.__name__))
+    loaded = sorted(
+        _with_subclasses(Exception), key=lambda k: (issubclass(k, Rejected), k.__module__ == builtins.__name__)
+    )
     return {name: type(name, (Exception,), {}) for name in named} | {kind.__name__: kind for kind in loaded}
 
 
-def _family(kind: type[Exception]) -> Iterator[type[Exception]]:
+def _with_subclasses(kind: type[Exception]) -> Iterator[type[Exception]]:
     yield kind
     for child in type.__subclasses__(kind):
-        yield from _family(child)
+        yield from _with_subclasses(child)

@@ -1,4 +1,4 @@
-"""What a saga would cost on AWS, from what is counted in local runs."""
+"""Estimates what a saga would cost on AWS, from what is counted in local runs."""
 
 from stepsaga.cost.estimates import estimate
 from stepsaga.cost.prices import Prices

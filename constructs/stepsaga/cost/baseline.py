@@ -1,4 +1,4 @@
-"""Cost: the same work as plain Lambdas joined by SQS queues, and when that is all that a flow needs."""
+"""Cost: prices the same work as plain Lambdas joined by SQS queues, and says when that is all a flow needs."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ _SEND_RECEIVE_DELETE = 3
 
 
 def sqs_chain(attempts: Iterable[Attempt], input_bytes: int, assumed: Assumptions) -> Usage:
-    """One message and one invocation for each call, unbatched. A message holds the input and the last result."""
+    """Count one message and one invocation for each call, unbatched. A message holds the input and the last result."""
     usage, carried = Usage(), 0
     for attempt in attempts:
         usage.sqs_requests += _SEND_RECEIVE_DELETE * chunks(input_bytes + carried)
@@ -23,7 +23,7 @@ def sqs_chain(attempts: Iterable[Attempt], input_bytes: int, assumed: Assumption
 
 
 def simpler_way(plan: Plan) -> str | None:
-    """What would do in place of a state machine, if anything would."""
+    """Return a sentence about what could replace the state machine, or None if the saga needs one."""
     nodes = list(walk(plan.body))
     steps = [node for node in nodes if isinstance(node, StepNode) and not node.reply_within]
     if len(steps) < len(nodes) or plan.lock or plan.deadline:

@@ -1,4 +1,4 @@
-"""Cost: the local runs that an estimate rests on."""
+"""Cost: makes the metered local runs that an estimate rests on."""
 
 from __future__ import annotations
 
@@ -43,9 +43,17 @@ def estimate(
     stubs: Mapping[str, Stub] | None = None,
     replies: Mapping[str, Any] | None = None,
 ) -> Estimate:
-    """Run the saga on this input and price what it used. `setup` resets your own world before each run.
+    """Run a saga locally, and price what it used on Standard, on Express and as a chain of queues.
 
-    A failure is a rejection at one of the steps up to the pivot, each as likely as another.
+    Args:
+        saga: A Saga or a SagaMachine.
+        input: An input on which the saga completes.
+        failure_rate: The share of runs that roll back, from 0 to 1. A failure is a rejection at one of the steps up to
+            the pivot, each as likely as another.
+        prices: The prices and assumptions, from `Prices.load`. By default, those that ship with stepsaga.
+        setup: Resets whatever the saga's functions change. It is called before each run.
+        stubs: As for `LocalRunner`.
+        replies: As for `LocalRunner.run`.
     """
     if not 0 <= failure_rate <= 1:
         raise SagaError(f"the failure rate is {failure_rate}, but must be from 0 to 1; write 0.05 for 5%")
@@ -100,7 +108,7 @@ def estimate(
 
 
 def _failure_places(run: LocalRun) -> list[str | None]:
-    """Steps of this run to reject. With none before a pivot, any will do, and the run gets stuck."""
+    """Choose the steps of this run to reject. If it only goes forward, any step will do, and the run gets stuck."""
     committed = {step.name for step in run.outline.steps() if step.phase == "after"}
     actions = [attempt for attempt in run.attempts if attempt.role == "action"]
     labels = list(dict.fromkeys(a.label for a in [a for a in actions if a.step not in committed] or actions))

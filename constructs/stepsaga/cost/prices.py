@@ -56,6 +56,17 @@ class Assumptions(_Table):
 
 
 class Prices(_Table):
+    """A table of prices in dollars. prices.toml explains each entry.
+
+    Attributes:
+        date: When the prices were read.
+        region: The Region that they are for.
+        per_million: The prices of requests and of GB-seconds.
+        per_gb: The price of writing logs.
+        per_gb_month: The prices of storage.
+        assumptions: What a local run cannot measure, such as how long a call takes.
+    """
+
     date: datetime.date
     region: str
     per_million: PerMillion
@@ -65,7 +76,11 @@ class Prices(_Table):
 
     @classmethod
     def load(cls, path: str | Path | None = None) -> Self:
-        """Read a TOML file, or the built-in one, which also supplies the prices that a file leaves out."""
+        """Read a table of prices.
+
+        Args:
+            path: A TOML file. The built-in table is the default, and supplies the prices that a file leaves out.
+        """
         path = path or BUILT_IN
         given = _read(Path(path))
         for name, table in _read(BUILT_IN).items():

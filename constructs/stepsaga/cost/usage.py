@@ -1,4 +1,4 @@
-"""Cost: what AWS meters, and its price. Counts are per run, and dollars per million runs."""
+"""Cost: what AWS meters, and what that costs. Counts are for one run, and dollars for a million runs."""
 
 from __future__ import annotations
 
@@ -14,20 +14,40 @@ LOG_EVENT_BYTES = 26
 # Lambda's own START, END and REPORT lines for a warm invocation.
 PLATFORM_LOG_BYTES = 64 + 52 + 142 + 3 * LOG_EVENT_BYTES
 _CHUNK_BYTES = 64 * 1024
-# A workflow is billed for 50 MB, its definition and its data, in steps of 64 MB. The quotas keep ours in the first.
+# A workflow is billed for 50 MB, its definition and its data, in steps of 64 MB. Ours never needs a second.
 _EXPRESS_GB = 64 / 1024
 _EXPRESS_STEP_MS = 100
 
 
 @dataclass
 class Usage:
+    """What one run uses. Usages can be added, and multiplied by a number.
+
+    Attributes:
+        transitions: State transitions of Standard executions.
+        express_starts: Express executions.
+        express_ms: Their billed duration.
+        invocations: Lambda invocations.
+        lambda_ms: Their billed duration.
+        round_trips: Requests to DynamoDB. They cost only the time that a function waits.
+        write_units: DynamoDB write request units on the table.
+        index_write_units: The same on the index of runs.
+        read_units: DynamoDB read request units.
+        s3_puts: PUT requests for large values.
+        s3_gets: GET requests for large values and for a loop's items.
+        sqs_requests: Billed SQS requests.
+        events: Billed EventBridge events.
+        log_bytes: Bytes written to CloudWatch Logs.
+        table_bytes: Bytes that stay in the table.
+        bucket_bytes: Bytes that stay in the bucket.
+    """
+
     transitions: float = 0
     express_starts: float = 0
     express_ms: float = 0
     invocations: float = 0
     lambda_ms: float = 0
     round_trips: float = 0
-    """To DynamoDB. They cost only the time that a function waits."""
     write_units: float = 0
     index_write_units: float = 0
     read_units: float = 0
@@ -47,19 +67,26 @@ class Usage:
 
     @staticmethod
     def mean(usages: Sequence[Usage]) -> Usage:
+        """Return the average of one or more usages."""
         return sum(usages, Usage()) * (1 / len(usages))
 
     def add_invocation(self, ms: float, platform_logs: bool = True) -> None:
+        """Count an invocation of `ms` milliseconds, and with `platform_logs` the lines that Lambda logs for it."""
         self.invocations += 1
         self.lambda_ms += math.ceil(ms)
         self.log_bytes += PLATFORM_LOG_BYTES * platform_logs
 
     def add_express_execution(self, ms: float) -> None:
+        """Count an Express execution of `ms` milliseconds."""
         self.express_starts += 1
         self.express_ms += max(math.ceil(ms / _EXPRESS_STEP_MS), 1) * _EXPRESS_STEP_MS
 
     def dollars(self, prices: Prices) -> dict[str, float]:
-        """The lines of the bill for a million runs like this one."""
+        """Return the bill for a million runs like this one, in dollars for each service.
+
+        Args:
+            prices: The prices and assumptions, from `Prices.load`.
+        """
         each, kept, assumed = prices.per_million, prices.per_gb_month, prices.assumptions
         gb = 1e6 / GB
         express = (
@@ -83,5 +110,5 @@ class Usage:
 
 
 def chunks(size: int) -> int:
-    """SQS and EventBridge bill each started 64 KB as one request."""
+    """Return how many requests SQS or EventBridge bills for this many bytes: one for each started 64 KB."""
     return max(math.ceil(size / _CHUNK_BYTES), 1)

@@ -149,13 +149,14 @@ _HOOKS = frozenset(name for name, member in vars(Interceptor).items() if callabl
 
 
 @lru_cache(maxsize=64)
-def _overridden_in(kind: type[Interceptor]) -> frozenset[str]:
+def _overridden_in(kind: type) -> frozenset[str]:
     return frozenset(name for name in _HOOKS if getattr(kind, name) is not getattr(Interceptor, name))
 
 
 def overridden(interceptor: Interceptor) -> frozenset[str]:
     """Return the names of the methods that an interceptor has of its own. The rest cost a run nothing."""
-    return _overridden_in(type(interceptor)) | _HOOKS.intersection(vars(interceptor))
+    kind: type = type(interceptor)
+    return _overridden_in(kind) | _HOOKS.intersection(vars(interceptor))
 
 
 def hooks_of(interceptors: Sequence[Interceptor]) -> dict[str, list[Callable[..., Any]]]:

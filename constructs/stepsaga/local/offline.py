@@ -1,4 +1,4 @@
-"""Local runs: real handlers run here with the user's real credentials at hand, so AWS is put out of reach."""
+"""Local runs: keeps real AWS out of reach, because the user's handlers run here with their real credentials."""
 
 import sys
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from stepsaga.errors import SagaError
 
 _AWS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws", ".on.aws", ".amazonaws.eu")
-# Where instances and containers get their credentials.
+# These are the addresses from which instances and containers get their credentials.
 _METADATA = ("169.254.169.254", "169.254.170.2", "169.254.170.23", "fd00:ec2::254", "fd00:ec2::23")
 
 # For each local run under way, innermost last, the errors that halted it.
@@ -17,7 +17,7 @@ _halts: list[list[SagaError]] = []
 
 
 class _Halt(BaseException):
-    """Not an Exception, which a handler or the SDK would catch and retry."""
+    """Unwinds a local run. It is no Exception, because a handler or the SDK would catch that and retry."""
 
 
 def halt(error: SagaError) -> NoReturn:
@@ -30,7 +30,7 @@ def halt(error: SagaError) -> NoReturn:
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if _halts and event in ("socket.getaddrinfo", "http.client.send"):
-        # A pooled connection looks no name up, and one through a proxy looks up only the proxy's.
+        # Sends are checked too: a pooled connection does no DNS lookup, and one through a proxy looks up the proxy.
         target = arguments[0]
         given = getattr(target, "_tunnel_host", None) or getattr(target, "host", target)
         host = (given.decode() if isinstance(given, bytes) else str(given)).lower().rstrip(".")
@@ -50,11 +50,12 @@ def _install() -> None:
 
 @contextmanager
 def offline() -> Iterator[None]:
+    """Halt the run if the code inside reaches for an AWS endpoint."""
     _install()
     _halts.append([])
     try:
         yield
     finally:
-        # Raised even if a bare `except` swallowed the halt, and in place of whatever followed from that.
+        # The error is raised even if a bare `except` swallowed the halt, and replaces whatever followed from that.
         if errors := _halts.pop():
             raise errors[0]

@@ -18,7 +18,7 @@ from stepsaga.language.saga import Saga
 from stepsaga.lazy import is_machine
 from stepsaga.local.backend import LocalBackend
 from stepsaga.local.faults.injector import FaultInjector
-from stepsaga.local.faults.run import FaultsGiven
+from stepsaga.local.faults.run import FaultsGiven, Tally
 from stepsaga.local.interceptors import ExecutionStart, Interceptor
 from stepsaga.local.release import release_of
 from stepsaga.local.storage import JournalDump, check_dump
@@ -41,10 +41,11 @@ class LocalRun(Run):
         transitions: How many states were entered or retried, over all of those executions.
         dead_letters: The letters that were sent because the run was stuck.
         logs: The lines that stepsaga's handlers logged.
+        faults: The faults of `fail` that struck.
         unfired: The names in `fail`, and the faults of a scenario, that the run never reached.
     """
 
-    def __init__(self, backend: LocalBackend, saga: Saga | None, key: str, unfired: list[str]) -> None:
+    def __init__(self, backend: LocalBackend, saga: Saga | None, key: str, tally: Tally) -> None:
         journal = Journal(backend, backend.saga, key)
         super().__init__(journal, backend.deployment.outline, saga)
         if not journal.header.finished:
@@ -55,7 +56,7 @@ class LocalRun(Run):
         self.transitions = sum(execution.transitions for execution in trace.executions)
         self.dead_letters = list(trace.dead_letters)
         self.logs = list(trace.logs)
-        self.unfired = unfired
+        self.faults, self.unfired = tally
         self._changes = list(trace.changes)
         self._seen_compensated = list(trace.compensated)
 

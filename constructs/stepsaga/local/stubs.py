@@ -1,4 +1,4 @@
-"""Local runs: what stands in for an existing Lambda or an AWS task."""
+"""Local runs: the stubs that stand in for an existing Lambda or an AWS task."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -26,6 +26,7 @@ _BY_FORMAT = {
 
 
 def check_names(plan: Plan, compiled: Compiled, stubs: Mapping[str, Stub]) -> None:
+    """Refuse a stub whose name is that of no external step or target."""
     if not stubs:
         return
     known = {name for site in compiled.sites.values() if site.external for name in (site.call, site.step)}
@@ -42,13 +43,13 @@ def given_for(site: Site, stubs: Mapping[str, Stub]) -> Stub | None:
 
 
 def harmless(site: Site, plan: Plan) -> Stub:
-    """Does nothing, and answers with the least that fits the step's `returns`."""
+    """Return a stub that does nothing, and answers with the smallest value that fits the step's `returns`."""
     reply = json.dumps(example(plan.returns[site.step]) if site.role == "action" else {})
     return lambda _: json.loads(reply)
 
 
 def example(annotation: Any) -> Any:
-    """A small JSON value of a type."""
+    """Return a small JSON value that fits a type."""
     schema = from_json(types.schema_of(annotation))
     return _example(schema, schema.get("$defs", {}))
 

@@ -96,7 +96,8 @@ class SagaTraits:
         """Return an error with this name, as the step would raise it."""
         if self.steps[step].external:
             return TaskError(name, "injected")
-        return _without_arguments(name, self._exception_classes.get(name, Exception))("injected")
+        base: type = self._exception_classes.get(name, Exception)
+        return _without_arguments(name, base)("injected")
 
     def rival_input(self, input: Any) -> Any:
         """Return the input of another run that wants the same lock, or None if there can be no such run."""
@@ -114,7 +115,7 @@ class SagaTraits:
 
 
 @lru_cache(maxsize=256)
-def _without_arguments(name: str, base: type[Exception]) -> type[Exception]:
+def _without_arguments(name: str, base: type) -> type[Exception]:
     """A user's exception may need arguments. Return a subclass that has its name and takes only a message."""
     return type(name, (base,), {"__init__": Exception.__init__, "__str__": Exception.__str__})
 

@@ -1,4 +1,4 @@
-"""Pictures: what happened in a run, attempt by attempt, from the journal or from a local runner's trace."""
+"""Pictures: lists what happened in a run, attempt by attempt, from the journal or from a local run's trace."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ Instance = tuple[str, str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Event:
+    """One line of a run's timeline."""
+
     at: float
     """When it ended, or else when it began, in seconds since the epoch."""
     step: str
@@ -59,7 +61,7 @@ class Event:
 
 
 def events_of(run: Run) -> list[Event]:
-    """In order of time. Only a local run has seen every attempt; the journal keeps each step's last failures."""
+    """Return a run's events in order. Only a local run has every attempt. The journal keeps the last failures."""
     callbacks = {step.name for step in run.outline.steps() if step.callback}
     recorded = [event for step in run.steps for event in _recorded(run, step, step.step in callbacks)]
     attempts: list[Attempt] = getattr(run, "attempts", [])
@@ -68,7 +70,7 @@ def events_of(run: Run) -> list[Event]:
 
 
 def action_state(step: StepRun) -> State:
-    """How the action ended, which a record's status no longer says once the step is compensated."""
+    """Return how the action ended, which a record's status no longer says once the step is compensated."""
     known: dict[str, State] = {"started": "running", "waiting": "waiting", "done": "done", "rejected": "rejected"}
     if step.status in known:
         return known[step.status]
@@ -82,7 +84,7 @@ def _recorded(run: Run, step: StepRun, is_callback: bool) -> Iterator[Event]:
     began = (step.started_at or run.started_at).timestamp()
     base = Event(began, step.step, step.index, "action", "unknown", data={"idempotency key": step.idempotency_key})
     actions = _actions(base, step, run.settled)
-    yield from _unheard(base, step.attempts - len(actions))
+    yield from _without_outcome(base, step.attempts - len(actions))
     for event in actions:
         yield replace(event, role="reply") if is_callback and event.state in ("waiting", "done") else event
     yield from _compensations(replace(base, role="compensation"), step, run.settled)
@@ -96,8 +98,8 @@ def _failures(base: Event, step: StepRun) -> list[Event]:
     return [replace(base, at=note.at.timestamp(), state="failed", text=note.text) for note in notes]
 
 
-def _was_stated(step: StepRun, at: datetime) -> bool:
-    """Whether it was an operator, and not an attempt, that settled the step at this time."""
+def _was_resolved(step: StepRun, at: datetime) -> bool:
+    """Return whether an operator, and not an attempt, settled the step at this time."""
     return any(note.kind == "resolved" and note.at == at for note in step.notes)
 
 
@@ -107,7 +109,7 @@ def _actions(base: Event, step: StepRun, settled: bool) -> list[Event]:
         events[-1] = replace(events[-1], state=state)
     elif state == "waiting" or (state == "running" and not settled):
         events.append(replace(base, at=events[-1].at if events else base.at, state=state, timed=step.attempts == 1))
-    elif state == "done" and step.ended_at and not _was_stated(step, step.ended_at):
+    elif state == "done" and step.ended_at and not _was_resolved(step, step.ended_at):
         ended = step.ended_at.timestamp()
         events.append(replace(base, at=ended, state=state, took=ended - base.at if step.attempts == 1 else 0))
     return events
@@ -115,18 +117,18 @@ def _actions(base: Event, step: StepRun, settled: bool) -> list[Event]:
 
 def _compensations(base: Event, step: StepRun, settled: bool) -> list[Event]:
     events = _failures(base, step)
-    if step.compensated_at and not _was_stated(step, step.compensated_at):
+    if step.compensated_at and not _was_resolved(step, step.compensated_at):
         events.append(replace(base, at=step.compensated_at.timestamp(), state="compensated"))
     missing = step.compensation_attempts - len(events)
     # A compensation's start is not recorded, so one that has never ended goes after everything else.
     if missing > 0 and step.status == "undoing" and not settled and not step.failure:
         events.append(replace(base, at=inf, state="running", timed=False))
         missing -= 1
-    return [*_unheard(replace(base, at=min((event.at for event in events), default=inf)), missing), *events]
+    return [*_without_outcome(replace(base, at=min((event.at for event in events), default=inf)), missing), *events]
 
 
-def _unheard(like: Event, count: int) -> list[Event]:
-    """Attempts that crashed or timed out, or whose failure has made room for later ones."""
+def _without_outcome(like: Event, count: int) -> list[Event]:
+    """Return one event for the attempts that crashed or timed out, or whose failure the journal has dropped."""
     text = f"{counted(count, 'attempt')} with no outcome on record"
     return [replace(like, text=text, timed=False)] if count > 0 else []
 
@@ -154,11 +156,11 @@ def _data(attempt: Attempt) -> dict[str, Any]:
 
 
 def _merged(watched: list[Event], recorded: list[Event]) -> list[Event]:
-    """The trace, with what only the journal knows: a result that was refused, a reply, an operator's word."""
-    # A fault of delivery is seen around the attempt that it strikes, and reads better after it.
+    """Add to the trace what only the journal knows: a result that was refused, a reply, or an operator's verdict."""
+    # A fault at a delivery has an event of its own, which reads better after the attempt that it wraps.
     events = sorted(watched, key=lambda event: not event.data)
-    by_gravity = sorted(range(len(events)), key=lambda place: (events[place].failed, events[place].state != "note"))
-    places = {(events[place].instance, round(events[place].at, 3)): place for place in by_gravity}
+    by_severity = sorted(range(len(events)), key=lambda place: (events[place].failed, events[place].state != "note"))
+    places = {(events[place].instance, round(events[place].at, 3)): place for place in by_severity}
     first_failures: dict[Instance, float] = {}
     for event in recorded:
         if event.failed:

@@ -1,4 +1,4 @@
-"""Running and checking sagas without AWS."""
+"""Runs and checks sagas without AWS. docs/testing.md is its manual."""
 
 from typing import TYPE_CHECKING
 

@@ -39,6 +39,7 @@ class StepFaults:
         self.points: set[type[Fault] | None] = set()
         """The kinds of point at which any of its entries is due."""
         self.faults: list[Fault] = []
+        self.struck: list[Fault] = []
         self._always: dict[str, Fault] = {}
         self._queued: dict[str, deque[Fault | None]] = {}
         self._fired: set[str] = set()
@@ -59,10 +60,14 @@ class StepFaults:
         """Return the fault that is due at this kind of point, and move a list on to its next entry."""
         for name in self._names(step, role, index):
             if queue := self._queued.get(name):
-                return cast("F | None", queue.popleft()) if may_dequeue and point_of(queue[0]) is point else None
-            if (fault := self._always.get(name)) and point_of(fault) is point:
+                fault = queue.popleft() if may_dequeue and point_of(queue[0]) is point else None
+            elif (fault := self._always.get(name)) and point_of(fault) is point:
                 self._fired.add(name)
-                return cast("F", fault)
+            else:
+                continue
+            if fault and fault not in self.struck:
+                self.struck.append(fault)
+            return cast("F | None", fault)
         return None
 
     def _names(self, step: str, role: str, index: tuple[int, ...]) -> Iterator[str]:

@@ -25,7 +25,7 @@ from stepsaga.local.faults.points import (
     StateFault,
     WriteFault,
 )
-from stepsaga.local.faults.run import FaultedRun, FaultsGiven
+from stepsaga.local.faults.run import FaultedRun, FaultsGiven, Tally
 from stepsaga.local.faults.scenario import ScenarioTracker
 from stepsaga.local.faults.writes import LongOutage
 from stepsaga.local.interceptors import DeadLetterSend, ExecutionEnd, ExecutionStart, Interceptor, Proceed, StateEntry
@@ -111,11 +111,11 @@ class FaultInjector(Interceptor):
             self.backend.intercept(faults=missing)
         return key
 
-    def finish(self, key: str) -> list[str]:
-        """Once the clock has run out, lift a run's faults and return those that never struck."""
+    def finish(self, key: str) -> Tally:
+        """Once the clock has run out, lift a run's faults and return which of them struck."""
         run = self.runs.get(key)
         if run is None:
-            return []
+            return Tally([], [])
         header = self.backend.stored_header(key) if run.scenario else None
         is_stuck = header is not None and "stuck" in header
         if run.scenario and header and header["status"] in ("completed", "compensated") and not is_stuck:
@@ -125,13 +125,13 @@ class FaultInjector(Interceptor):
         if run.scenario and is_stuck:
             # The scenario may have more faults for after the resume.
             run.scenario.lasting.clear()
-            unfired, run.by_step = run.unfired(), None
-            return unfired
+            tally, run.by_step = run.tally(), None
+            return tally
         self.runs.pop(run.rival or key, None)
         self.runs.pop(key, None)
         if run.scenario:
             self.latency = None
-        return run.unfired()
+        return run.tally()
 
     def _at_end(self, run: FaultedRun, scenario: ScenarioTracker) -> None:
         if not run.has_ended:

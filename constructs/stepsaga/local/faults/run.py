@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from stepsaga.asl import Execution
 from stepsaga.errors import InvalidInput, Refused, SagaError, UnknownRun
-from stepsaga.local.faults.base import Faults, Injection
+from stepsaga.local.faults.base import Fault, Faults, Injection
 from stepsaga.local.faults.by_step import StepFaults, require_names
 from stepsaga.local.faults.names import parse_scenario
 from stepsaga.local.faults.points import WriteFault
@@ -29,6 +29,13 @@ FaultsGiven = Mapping[str, Any] | str | Iterable[Injection | str | Mapping[str, 
 _REPLY_DELAY = 1.0
 # In a scenario a reply overtakes the status event of a stop that came with the request, which takes a second.
 _REPLY_DELAY_IN_A_SCENARIO = 0.5
+
+
+class Tally(NamedTuple):
+    """The faults that struck a run, and the entries of `fail=` that it never reached."""
+
+    struck: list[Fault]
+    unfired: list[str]
 
 
 class FaultedRun:
@@ -100,8 +107,12 @@ class FaultedRun:
     def unfired_by_place(self) -> Faults:
         return self.scenario.unfired if self.scenario else ()
 
-    def unfired(self) -> list[str]:
-        return [*(self.by_step.unfired() if self.by_step else ()), *map(str, self.unfired_by_place)]
+    def tally(self) -> Tally:
+        struck = [each.fault for each in self.scenario.struck] if self.scenario else []
+        unfired = [str(each) for each in self.unfired_by_place]
+        if self.by_step:
+            return Tally(self.by_step.struck + struck, self.by_step.unfired() + unfired)
+        return Tally(struck, unfired)
 
     def insist(self, request: Callable[[], T]) -> T:
         """Make a request as a person or another service would, who keeps trying while the journal is down."""

@@ -1,4 +1,4 @@
-"""Local stack: what AWS carries to functions by itself: a table's stream, a bus's events and a queue's messages."""
+"""Local stack: delivers a table's stream, a bus's events and a queue's messages to the app's functions."""
 
 from __future__ import annotations
 
@@ -46,11 +46,13 @@ class Rule(NamedTuple):
 
 
 class Routes:
+    """The rules and event source mappings of an app."""
+
     def __init__(self, blueprint: Blueprint) -> None:
         templates = blueprint.templates
         self._blueprint = blueprint
         self.rules: dict[str, list[Rule]] = {}
-        """By bus."""
+        """The rules of each bus."""
         self.stream: list[Reader] = []
         self.queues: dict[str, Reader] = {}
         for rule in templates.of_type("AWS::Events::Rule"):
@@ -67,7 +69,7 @@ class Routes:
                     self.stream.append(reader)
                 elif ":sqs:" in source:
                     self.queues[source] = reader
-        self.patience = {
+        self.redelivery = {
             queue.arn: (
                 queue.get("VisibilityTimeout", 30),
                 queue.get("RedrivePolicy", {}).get("maxReceiveCount", _MOST_RECEIVES),
@@ -76,7 +78,7 @@ class Routes:
         }
 
     def runnable(self, name: str) -> LambdaFunction | None:
-        """A function with Python code here, unless it serves another state machine, which is not running."""
+        """Return a function if its Python code is at hand, unless it serves another machine, which is not running."""
         function, others = self._blueprint.function(name), self._blueprint.other_machines
         if function is None or not function.is_local:
             return None
@@ -85,7 +87,7 @@ class Routes:
 
 
 class Delivery:
-    """Of one runner."""
+    """Plays Lambda's event source mappings and EventBridge's rules for one runner."""
 
     def __init__(self, stack: LocalStack) -> None:
         self._stack = stack
@@ -101,7 +103,7 @@ class Delivery:
         keys = {"pk": {"S": partition}, "sk": {"S": name}}
         record: Item = {"eventName": "MODIFY" if old else "INSERT", "dynamodb": {"Keys": keys}}
         for reader in self._routes.stream:
-            # Turning the images into DynamoDB's form is the dear part, and our filters do not look at them.
+            # Turning the images into DynamoDB's form is slow, and our filters do not read them, so filter first.
             if _passes(reader, record):
                 self._sequence += 1
                 images = {"NewImage": new, "OldImage": old}
@@ -116,12 +118,12 @@ class Delivery:
         for action in _STREAM_READS:
             self._stack.blueprint.require(reader.function.role, IamRequest(action, reader.source))
         records, backlog[:] = list(backlog), []
-        reply = self._try(reader.function, {"Records": records})
+        reply = self._invoke(reader.function, {"Records": records})
         if reply is None or reply.get("batchItemFailures"):
             _log.warning("%s did not take all of its stream's records", reader.function.name)
 
     def on_request(self, service: str, operation: str, request: dict[str, Any], reply: Any) -> None:
-        """A request has succeeded."""
+        """Deliver whatever a boto3 request that has succeeded put on a bus, a topic or a queue."""
         blueprint = self._stack.blueprint
         if (service, operation) == ("events", "PutEvents"):
             for entry, result in zip(request["Entries"], reply["Entries"], strict=False):
@@ -149,9 +151,9 @@ class Delivery:
         }
         for rule in self._routes.rules.get(blueprint.demands.bus(entry.get("EventBusName", "default")), ()):
             for target in rule.targets if rule.pattern.matches_event(event) else ():
-                self._clock.spawn(partial(self._hit, target, _input_for(target, event)))
+                self._clock.spawn(partial(self._send_to_target, target, _input_for(target, event)))
 
-    def _hit(self, target: dict[str, Any], text: str) -> None:
+    def _send_to_target(self, target: dict[str, Any], text: str) -> None:
         stack, arn = self._stack, target["Arn"]
         if ":sqs:" in arn and arn in stack.blueprint.resources.steps:
             url = stack.blueprint.place.queue_url(arn.rpartition(":")[2])
@@ -159,7 +161,7 @@ class Delivery:
         elif function := self._routes.runnable(arn):
             for pause in _PAUSES:
                 self._clock.sleep(pause)
-                if self._try(function, json.loads(text)) is not None:
+                if self._invoke(function, json.loads(text)) is not None:
                     return
 
     def _wake(self, queue: str) -> None:
@@ -169,7 +171,7 @@ class Delivery:
     def _poll(self, reader: Reader) -> None:
         stack, function = self._stack, reader.function
         sqs, url = stack.client("sqs"), stack.blueprint.place.queue_url(reader.source.rpartition(":")[2])
-        hidden_for, most = self._routes.patience.get(reader.source, (30, _MOST_RECEIVES))
+        hidden_for, most = self._routes.redelivery.get(reader.source, (30, _MOST_RECEIVES))
         stack.blueprint.require(function.role, IamRequest("sqs:GetQueueAttributes", reader.source))
         # moto keeps real time, so a message stays hidden until we show it again.
         asking = {"MessageSystemAttributeNames": ["All"], "MessageAttributeNames": ["All"], "VisibilityTimeout": 43_000}
@@ -177,7 +179,7 @@ class Delivery:
         while messages := stack.as_role(function.role, receive).get("Messages"):
             records = [_record(message, reader.source) for message in messages]
             wanted = [record for record in records if _passes(reader, _with_json_body(record))]
-            reply = self._try(function, {"Records": wanted}) if wanted else {}
+            reply = self._invoke(function, {"Records": wanted}) if wanted else {}
             failed = set(_failed(wanted, reply))
             for record in records:
                 receipt = {"QueueUrl": url, "ReceiptHandle": record["receiptHandle"]}
@@ -190,8 +192,8 @@ class Delivery:
         self._stack.client("sqs").change_message_visibility(**receipt, VisibilityTimeout=0)
         self._poll(reader)
 
-    def _try(self, function: LambdaFunction, event: Any) -> dict[str, Any] | None:
-        """None if the function raised, which on AWS only its log would show."""
+    def _invoke(self, function: LambdaFunction, event: Any) -> dict[str, Any] | None:
+        """Invoke a function. Return None if it raised, which on AWS only its log would show."""
         try:
             reply = self._stack.call(function, event)
         except Exception:

@@ -1,7 +1,7 @@
-"""Local stack: the world as one role sees it.
+"""Local stack: the local backend as one IAM role sees it.
 
-Before the world does anything for us, the real AwsBackend and DynamoStore do it too, on clients that check each
-request and send none. So what is checked is what the deployed code would send, and the journal can stay in memory.
+Each request first goes through the real AwsBackend and DynamoStore, on "dry" clients that check it against the role
+and send nothing. So what is checked is exactly what the deployed code would send, and the journal can stay in memory.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class _DryClient:
 
 
 def dry_backend(machine: str, definition: dict[str, Any], check: Check) -> AwsBackend:
-    """Its clients answer as for a machine with one version, and an empty table and bucket."""
+    """Return an AwsBackend whose clients answer as for a machine with one version and an empty table and bucket."""
     found = {
         "definition": json.dumps(definition),
         "stateMachineVersions": [{"stateMachineVersionArn": f"{machine}:1"}],
@@ -71,7 +71,7 @@ class _CheckedStore:
         return self._store.query(partition, prefix)
 
     def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
-        with suppress(EffectRefused):  # The real write refuses it too, once our own conditions have had their turn.
+        with suppress(EffectRefused):  # The real write refuses it too, after it has checked the journal's conditions.
             self._dry.write(partition, writes, effects)
         self._store.write(partition, writes, effects)
 
@@ -89,15 +89,18 @@ class _CheckedStore:
 
 
 class RoleHost:
-    """A Host and a Backend. A function that the machine calls is told where the journal is; others must ask."""
+    """A Host and a Backend with one role's permissions.
 
-    def __init__(self, stack: LocalStack, role: str | None, told: bool) -> None:
+    A function that the machine invokes `knows_table` from its payload. Any other caller must describe the machine.
+    """
+
+    def __init__(self, stack: LocalStack, role: str | None, knows_table: bool) -> None:
         self._stack = stack
         self._role = role
         self._local = local = stack.backend
         self._aws = stack.blueprint.dry_backend(role)
         at = local.deployment.at
-        self._dry = AwsHost(self._aws.client, at.table, at.bucket) if told else self._aws
+        self._dry = AwsHost(self._aws.client, at.table, at.bucket) if knows_table else self._aws
         self.now, self.token, self.log, self.sleep = local.now, local.token, local.log, local.sleep
         self.salt = local.salt
 

@@ -1,4 +1,4 @@
-"""Local stack: one runner's resources, and who is acting on them."""
+"""Local stack: holds one runner's resources, and tracks which function and role each thread runs as."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,7 +38,7 @@ class _Actor(NamedTuple):
 
 
 _TEST = _Actor()
-"""Code outside any function, which may do anything."""
+"""Stands for test code outside any function, which may do anything."""
 
 
 class LocalStack:
@@ -61,7 +61,7 @@ class LocalStack:
         self._requests = 0
         self._cloud = Cloud(blueprint.place, blueprint.variables, self._before, self.delivery.on_request, self._patches)
         self.client = self._cloud.client
-        """A boto3 client of a service."""
+        """Returns a boto3 client of a service."""
         # Another runner's resources are its own, so only the user's own moto is looked into.
         found = found_in_moto(blueprint) if on_dynamodb and Cloud.current is None else Content([], {})
         self._cloud.activate()
@@ -84,23 +84,37 @@ class LocalStack:
     # For tests.
 
     def resolve(self, value: Any, scope: Any = None) -> Any:
-        """What a value with CDK tokens, such as `queue.queue_url`, is here. `scope` names another stack."""
+        """Return what a value with CDK tokens is in this stack.
+
+        Args:
+            value: The value, such as `queue.queue_url`.
+            scope: A construct of the stack that holds the resource, if that is not the machine's stack.
+        """
         return self.blueprint.resolve(value, scope or self.blueprint.machine)
 
     def client_as(self, grantee: Any) -> SagaClient:
-        """The runner's client, allowed only what a role, a user or a function's role is."""
+        """Return a client for the runner's runs that has only the permissions of a grantee.
+
+        Args:
+            grantee: A role, a user or a function that the app defines.
+        """
         principal = grantee.grant_principal
         arn = getattr(principal, "role_arn", None) or getattr(principal, "user_arn", None)
         if arn is None or (role := self.resolve(arn, principal)) not in self.blueprint.roles:
             raise SagaError(f"client_as takes a role, a user or a function that the app defines, not {grantee!r}")
         client = SagaClient(self.host(role), saga=self._saga_client.saga)
-        # Inside the guard a refusal passes by the client's own `except` clauses, which would rename it.
+        # Inside the guard, MissingGrant gets past the client's `except` clauses, which would change its type.
         for verb in (name for name in vars(SagaClient) if not name.startswith("_")):
             setattr(client, verb, self.backend.guard()(getattr(client, verb)))
         return client
 
     def invoke(self, function: Any, event: Any) -> Any:
-        """Call one of the app's Python functions with its environment and its role, and return its answer."""
+        """Call one of the app's Python functions with its environment and its role, and return its answer.
+
+        Args:
+            function: The function's construct.
+            event: The event to give its handler.
+        """
         found = self.blueprint.function(self.resolve(function.function_arn, function))
         if found is None or not found.is_local:
             raise SagaError(f"{function.node.path} has no Python code that is inline, a local folder or a Bundle")
@@ -108,14 +122,14 @@ class LocalStack:
             return self.call(found, event)
 
     def unused_grants(self) -> dict[str, list[Grant]]:
-        """By role, the actions that no local run of this machine has needed so far."""
+        """Return, for each role, the actions that no local run of this machine has needed so far."""
         return {role.name: unused for role in self.blueprint.roles.values() if (unused := role.unused())}
 
-    # Who is acting.
+    # Which function and role the current thread runs as.
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
-        """Calls take turns on greenlets, and the environment belongs to the process, so it changes with them."""
+        """Switch the environment variables with each thread, since the threads are greenlets that share a process."""
         self._cloud.activate()
         before = greenlet.settrace(self._on_switch)
         try:
@@ -158,10 +172,10 @@ class LocalStack:
         with self._acting(self._actor._replace(role=role)):
             return work()
 
-    def host(self, role: str | None, told: bool = False) -> RoleHost:
-        if (role, told) not in self._hosts:
-            self._hosts[role, told] = RoleHost(self, role, told)
-        return self._hosts[role, told]
+    def host(self, role: str | None, knows_table: bool = False) -> RoleHost:
+        if (role, knows_table) not in self._hosts:
+            self._hosts[role, knows_table] = RoleHost(self, role, knows_table)
+        return self._hosts[role, knows_table]
 
     def call(self, function: LambdaFunction, event: Any) -> Any:
         self._requests += 1
@@ -177,16 +191,17 @@ class LocalStack:
 
     @contextmanager
     def serving(self, release: Release, own: Function) -> Iterator[tuple[RoleHost, Code | None]]:
-        """An invocation of a participant or the control function, by the state machine."""
+        """Run as a participant or the control function, and yield its host and, if it has a bundle, its code."""
         blueprint = self._blueprints[release.number]
         function = blueprint.own[own.placeholder]
         self.blueprint.require(
             self.blueprint.role, IamRequest("lambda:InvokeFunction", blueprint.values[own.placeholder])
         )
         with self._acting(_Actor(function.role, function)):
-            yield self.host(function.role, told=True), function.code
+            yield self.host(function.role, knows_table=True), function.code
 
     def on_launch(self) -> None:
+        """Check the grants that a Distributed Map needs for its child executions."""
         blueprint = self.blueprint
         if blueprint.is_distributed:
             child = blueprint.arn.replace(":stateMachine:", ":execution:") + "/items:1"
@@ -195,7 +210,7 @@ class LocalStack:
                 blueprint.require(blueprint.role, IamRequest(action, child))
 
     def authorize(self, site: Site, release: Release, arguments: Any) -> None:
-        """An external call needs its grant whether or not a stub stands in for it."""
+        """Check the grant for an external call, which is needed even if a stub stands in for the target."""
         task, state = self._blueprints[release.number].tasks[site]
         role = self._role_of(state)
         if task.service:
@@ -210,7 +225,7 @@ class LocalStack:
         return role or self.blueprint.role
 
     def target(self, site: Site, release: Release) -> Stub | None:
-        """The real thing behind an external call, if it can be had here."""
+        """Return the real target of an external call, if it is a Python function of the app or a call that moto has."""
         blueprint = self._blueprints[release.number]
         task, state = blueprint.tasks[site]
         if task.errors:
@@ -234,14 +249,15 @@ class LocalStack:
         named = {owner_of(demand.resource) if demand.resource else None for demand in demands}
         if self._table and self.blueprint.table in named:
             self._table.note_request(operation)
-        if operation in _CREATIONS:  # The caller has its own idea of something that the app imports.
+        if operation in _CREATIONS:  # The caller creates something that the app imports, so we must not.
             self._created.update(filter(None, named))
-        elif None in named:  # A listing, or a request that we cannot read.
+        elif None in named:  # A listing, or a request that we cannot read, may touch any resource of the service.
             named |= {arn for arn in steps if steps[arn] and steps[arn][0].service == service}
         for arn in filter(None, named):
             self._create(arn)
 
     def _create(self, arn: str) -> None:
+        """Create a resource in moto when it is first used, so that a runner pays only for those that it needs."""
         resources = self.blueprint.resources
         if arn in self._created or arn not in resources.steps:
             return
@@ -263,14 +279,14 @@ _in_force: list[LocalStack] = []
 
 
 def _backend_for(machine: str, session: Any = None) -> Any:
-    """In place of AwsBackend, so that `SagaClient(arn)` in a trigger or in a user's function finds the local runs."""
+    """Replace AwsBackend, so that `SagaClient(arn)` in a trigger or in a user's function finds the local runs."""
     if _in_force and _AwsBackend(machine).machine == _in_force[0].blueprint.arn:
         return _BackendInForce(machine)
     return _AwsBackend(machine, session)
 
 
 class _BackendInForce:
-    """A module may keep it for longer than a runner lives, so it looks for the one in force at each use."""
+    """Looks up the open runner at each use, because a module may keep its client for longer than a runner lives."""
 
     def __init__(self, machine: str) -> None:
         self.machine = machine
