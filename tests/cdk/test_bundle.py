@@ -2,24 +2,19 @@ import importlib
 import shutil
 import subprocess
 import sys
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
-from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from aws_cdk import App, Stack, aws_lambda
+from aws_cdk import App, Stack, assertions, aws_lambda
 
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.bundle_dependencies import install
-from stepsaga.cdk.bundle_target import Target
+from stepsaga.cdk.bundle_target import Target, default_runtime
 from stepsaga.errors import SagaError
+from support.bundles import scratch_cache, synth, wheel, write  # noqa: F401
 from support.command_line import ROOT
-
-
-@pytest.fixture(autouse=True)
-def scratch_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture
@@ -31,33 +26,6 @@ def folder(tmp_path, monkeypatch):
     yield folder
     for name in [name for name in sys.modules if name.partition(".")[0] == "store"]:
         del sys.modules[name]
-
-
-def write(path, text=""):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode())
-
-
-def wheel(folder, name, *, requires=(), tag="py3-none-any", source=""):
-    path = folder / f"{name}-1.0-{tag}.whl"
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(f"{name}.py", source)
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", "Version: 1.0"]
-        archive.writestr(f"{name}-1.0.dist-info/METADATA", "\n".join(lines + [f"Requires-Dist: {r}" for r in requires]))
-        archive.writestr(f"{name}-1.0.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}")
-        archive.writestr(f"{name}-1.0.dist-info/entry_points.txt", f"[console_scripts]\n{name} = {name}:main")
-        archive.writestr(f"{name}-1.0.dist-info/RECORD", "")
-    return path
-
-
-def synth(bundle, out, context=None):
-    """Use the bundle in four functions over two stacks, and return the assets."""
-    app = App(outdir=str(out), context=context)
-    for stack in (Stack(app, "One"), Stack(app, "Two")):
-        for name in "AB":
-            aws_lambda.Function(stack, name, code=bundle.code(stack), runtime=bundle.runtime, handler="a.b")
-    app.synth()
-    return sorted(Path(out).glob("asset.*"))
 
 
 def contents(asset):
@@ -106,13 +74,16 @@ def test_the_allowed_versions_are_those_in_the_packages_metadata(monkeypatch):
     assert (installed["fastjsonschema"], "rich" in installed) == ("2.21.1", False)
 
 
-def test_an_edit_to_an_included_file_or_a_local_wheel_is_seen(tmp_path):
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("utf-8-sig", "more.txt"), ("utf-16", "more.txt"), ("utf-16", "mé.txt")]
+)
+def test_an_edit_to_an_included_file_or_a_local_wheel_is_seen(tmp_path, encoding, name):
     target = Target((3, 13), "aarch64")
-    write(tmp_path / "requirements.txt", "-r more.txt")
-    write(tmp_path / "more.txt")
+    (tmp_path / "requirements.txt").write_text(f"-r {name}  # ours\r\n", encoding)
+    write(tmp_path / name)
     install(tmp_path / "requirements.txt", target)
     for source in ("A = 1", "A = 2"):
-        write(tmp_path / "more.txt", f"./{wheel(tmp_path, 'rates', source=source).name}")
+        write(tmp_path / name, f"./{wheel(tmp_path, 'rates', source=source).name}")
         assert (install(tmp_path / "requirements.txt", target).folder / "rates.py").read_text() == source
 
 
@@ -126,6 +97,39 @@ def test_two_checkouts_build_the_same_bytes(folder, tmp_path, monkeypatch):
     assert contents(first) == contents(second)
     unchecked_hash = b"\x01\0\0\0"
     assert contents(first)[f"store/__pycache__/orders.{sys.implementation.cache_tag}.pyc"][4:8] == unchecked_hash
+
+
+def warnings_of(bundle):
+    stack = Stack(App(), "Shop")
+    aws_lambda.Function(stack, "A", code=bundle.code(stack), runtime=bundle.runtime, handler="a.b")
+    return [
+        it.entry.data for it in assertions.Annotations.from_stack(stack).find_warning("*", assertions.Match.any_value())
+    ]
+
+
+def test_the_default_runtime_is_the_one_that_this_python_can_compile_for(monkeypatch):
+    assert Bundle().runtime.name == f"python3.{sys.version_info.minor}"
+    assert Bundle.skip().runtime.name == "python3.13"
+    assert warnings_of(Bundle()) == []
+    monkeypatch.setattr("stepsaga.cdk.bundle_target.sys", SimpleNamespace(version_info=SimpleNamespace(minor=99)))
+    newest = max(
+        int(name.removeprefix("PYTHON_3_")) for name in dir(aws_lambda.Runtime) if name.startswith("PYTHON_3_")
+    )
+    assert default_runtime().name == f"python3.{newest}"
+
+
+def test_another_runtime_gets_bytecode_from_its_interpreter_or_a_warning(folder, tmp_path, monkeypatch):
+    other = aws_lambda.Runtime.PYTHON_3_12 if sys.version_info.minor == 13 else aws_lambda.Runtime.PYTHON_3_13
+    monkeypatch.setattr("stepsaga.cdk.bundle_target._find_interpreter", lambda version: None)
+    [slow] = synth(Bundle(folder, runtime=other), tmp_path / "slow")
+    assert not list(slow.rglob("*.pyc"))
+    [warning] = warnings_of(Bundle(folder, runtime=other))
+    assert f"Run `uv python install {other.name.removeprefix('python')}`" in warning
+    # This interpreter stands in for the one that uv would find.
+    monkeypatch.setattr("stepsaga.cdk.bundle_target._find_interpreter", lambda version: sys.executable)
+    [fast] = synth(Bundle(folder, runtime=other), tmp_path / "fast")
+    assert {path.parts[-3] for path in fast.glob("*/__pycache__/*.pyc")} >= {"store", "stepsaga", "pydantic"}
+    assert fast.name != slow.name
 
 
 def test_only_what_changed_is_rebuilt(folder, tmp_path, monkeypatch):

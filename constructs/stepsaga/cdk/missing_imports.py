@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -147,9 +148,14 @@ class ImportGraph:
     def _is_folder(self, path: str) -> bool:
         return path in self._folders or (self._site / path).is_dir()
 
+    @cached_property
+    def _distributions(self) -> Mapping[str, list[str]]:
+        """The distributions that the synthesizing environment has, by top-level module."""
+        return metadata.packages_distributions()
+
     def _describe(self, importer: SourceModule, line: int, name: str) -> MissingImport:
         top = name.partition(".")[0]
-        distributions = sorted(set(metadata.packages_distributions().get(top, ())))
+        distributions = sorted(set(self._distributions.get(top, ())))
         is_left_out = self._is_in_project(name)
         if top == "stepsaga" or any(it.replace("_", "-") in NEVER_SHIPPED for it in distributions):
             fix = "it is a tool that is never bundled, so move the code that uses it to a module that no step imports"
