@@ -177,6 +177,19 @@ def test_an_upgrade_is_refused_unless_the_stored_run_fits_it():
     assert (runner.finish("r-1").status, calls[-1]) == ("compensated", ("r-1", "release", key))
 
 
+@pytest.mark.parametrize("days", [-400, 400])
+def test_the_clock_goes_on_from_the_time_at_which_the_runs_were_stored(days):
+    earlier = LocalRunner(rental.rental())
+    earlier.clock.now += days * 86_400
+    earlier.start({"id": "r-1"})
+    earlier.advance(5)
+    later = LocalRunner(rental.rental())
+    later.load(earlier.dump())
+    assert later.client.reply(earlier.trace("r-1").attempts[-1].reply_token, {"by": "ann"}) == "accepted"
+    run = later.finish("r-1")
+    assert (run.status, 600 < (run.ended_at - run.started_at).total_seconds() < 900) == ("completed", True)
+
+
 def test_a_deleted_version_has_no_stand_in():
     runner = LocalRunner(rental.rental())
     runner.load(stuck_on_a_second_version(rental.rental()))
@@ -190,6 +203,8 @@ def test_what_cannot_be_loaded_is_refused_and_changes_nothing():
     for dump, told in ((RELEASED, "a dump is a dict"), ({"items": {"p": {"header": {}}}, "objects": {}}, "'p'")):
         with pytest.raises(SagaError, match=told):
             runner.load(dump)
+    with pytest.raises(SagaError, match="has runs of rental, and none of shop"):
+        LocalRunner(format_1.saga).load(stored)
     runner.load(stored)
     with pytest.raises(SagaError, match="already has"):
         runner.load(stored)

@@ -12,7 +12,7 @@ from stepsaga.language.context import Context
 from stepsaga.local.trace import Attempt, SentReply
 from stepsaga.local.traits import SagaTraits, StepTraits
 from stepsaga.protocol.failure import label_of
-from stepsaga.protocol.records import HEADER, positions, record_name
+from stepsaga.protocol.records import HEADER, positions
 from stepsaga.protocol.store import Item, Write
 
 
@@ -131,6 +131,7 @@ class Evidence:
         """The moment at which the header first had each closed status."""
         self.claimed_while_stuck: list[str] = []
         """The steps that were claimed between a dead letter and the resume."""
+        self._is_reported_stuck = False
         self.cancelled = False
         self.healed = 0
         """The moment at which the run was last healed, or 0."""
@@ -139,10 +140,9 @@ class Evidence:
         key = step, index
         return self.instances.get(key) or self.instances.setdefault(key, Instance(self.traits.steps[step], index))
 
-    def _claimed(self, item: Item) -> None:
-        before = self.items.get(record_name(item["step"], item.get("index", "")), {})
-        is_claim = any(item.get(count, 0) > before.get(count, 0) for count in ("attempts", "undos"))
-        if is_claim and self.items.get(HEADER, {}).get("stuck", {}).get("sent"):
+    def _note_claim_while_stuck(self, name: str, item: Item) -> None:
+        before = self.items.get(name, {})
+        if any(item.get(count, 0) > before.get(count, 0) for count in ("attempts", "undos")):
             self.claimed_while_stuck.append(item["step"])
 
     def called(self, call: Call) -> None:
@@ -162,10 +162,11 @@ class Evidence:
         for name, _, item in writes:
             if item is None:
                 continue
-            if name.startswith("step#"):
-                self._claimed(item)
+            is_record = name.startswith("step#")
+            if is_record and self._is_reported_stuck:
+                self._note_claim_while_stuck(name, item)
             self.items[name] = item
-            if name.startswith("step#"):
+            if is_record:
                 instance = self.of(item["step"], positions(item.get("index", "")))
                 instance.status = item["status"]
                 instance.stored.setdefault(instance.status, now)
@@ -173,5 +174,7 @@ class Evidence:
                     call.recorded = now
             elif name.startswith("mark#"):
                 self.decisions.setdefault(name, item.get("value"))
-            elif name == HEADER and item["status"] in ("completed", "compensated"):
-                self.endings.setdefault(item["status"], now)
+            elif name == HEADER:
+                self._is_reported_stuck = "stuck" in item and bool(item["stuck"].get("sent"))
+                if item["status"] in ("completed", "compensated"):
+                    self.endings.setdefault(item["status"], now)

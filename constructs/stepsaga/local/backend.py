@@ -81,6 +81,7 @@ class LocalBackend:
         self._standard_executions: dict[str, Execution] = {}
         self._simulators: set[Simulator] = set()
         self._interceptors: dict[str, list[Interceptor]] = {"outer": [], "faults": [], "inner": []}
+        self._has_let_time_pass = False
         self._is_loading = False
         self._is_closed = False
         self._connect()
@@ -132,6 +133,7 @@ class LocalBackend:
     def run(self, until: float | None = None) -> None:
         """Let time pass until `until`, or until nothing is left to happen."""
         self.take_up_changes()
+        self._has_let_time_pass = True
         with self.guard():
             self.clock.run(until)
 
@@ -211,9 +213,10 @@ class LocalBackend:
         runs = [
             items for partition, items in self.storage.all_items().items() if saga_and_run(partition)[0] == self.saga
         ]
-        # Another runner's clock may have been ahead of ours, and time must not go backwards for its runs.
-        times = (time for items in runs for item in items.values() for time in past_times(item))
-        self.clock.now = max(self.clock.now, max(times, default=0) / 1000)
+        # Go on from the time at which they were stored, so that no lease looks live and no wait is over by accident.
+        times = (time / 1000 for items in runs for item in items.values() for time in past_times(item))
+        latest = max(times, default=self.clock.now)
+        self.clock.now = max(latest, self.clock.now) if self._has_let_time_pass or self._simulators else latest
         self.watchdog.reset(items[HEADER] for items in runs if "listed" in items.get(HEADER, ()))
 
     # The Host and Backend protocols.

@@ -265,7 +265,7 @@ class LocalRunner:
         Args:
             dump: What that runner's `dump` returned. None of its runs may be in this journal yet.
         """
-        check_dump(dump)
+        check_dump(dump, self.backend.saga)
         self.backend.load(deepcopy(dump))
 
     # Controls for tests.

@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypedDict
 
 from stepsaga.errors import SagaError
 from stepsaga.journal.memory import MemoryStore
+from stepsaga.protocol.records import HEADER, saga_and_run
 from stepsaga.protocol.store import Item, Store
 
 
@@ -52,14 +53,22 @@ class MemoryStorage(MemoryStore):
         return False
 
 
-def check_dump(dump: Any) -> None:
-    """Refuse what `LocalRunner.dump` cannot have returned, before any of it is stored."""
+def check_dump(dump: Any, saga: str) -> None:
+    """Refuse what `LocalRunner.dump` cannot have returned for this saga, before any of it is stored."""
     advice = "give load() what LocalRunner.dump() returned"
     if not isinstance(dump, Mapping) or not all(isinstance(dump.get(part), Mapping) for part in ("items", "objects")):
         raise SagaError(f"a dump is a dict with 'items' and 'objects'; {advice}")
     for partition, items in dump["items"].items():
-        if not isinstance(items, Mapping) or not all(isinstance(item, dict) and "v" in item for item in items.values()):
+        if not isinstance(items, Mapping) or not all(_is_item(name, item) for name, item in items.items()):
             raise SagaError(f"the dump's partition {partition!r} does not map names to journal items; {advice}")
+    sagas = sorted({saga_and_run(partition)[0] for partition, items in dump["items"].items() if HEADER in items})
+    if sagas and saga not in sagas:
+        raise SagaError(f"the dump has runs of {', '.join(sagas)}, and none of {saga}; keep the saga's name")
+
+
+def _is_item(name: str, item: Any) -> bool:
+    required = {"v", "run", "listed", "due"} if name == HEADER else {"v"}
+    return isinstance(item, dict) and item.keys() >= required
 
 
 def past_times(item: Item) -> Iterator[int]:
