@@ -14,6 +14,7 @@ import uv
 from aws_cdk import aws_lambda
 
 from stepsaga.cdk import Bundle
+from stepsaga.cdk.bundle_requirements import included_paths
 from stepsaga.cdk.bundle_target import Target
 from stepsaga.errors import SagaError
 from support.bundles import project, scratch_cache, synth, wheel, write  # noqa: F401
@@ -98,11 +99,15 @@ def test_a_workspace_member_ships_with_the_members_that_it_needs(workspace, inde
     assert (workspace / "uv.lock").exists() == is_locked
 
 
-def test_a_lock_decides_the_versions_and_must_be_current(tmp_path, index, bundled):
+def test_a_lock_decides_the_versions_and_must_be_current(tmp_path, index, bundled, monkeypatch):
     orders = project(tmp_path / "orders", "orders", ["taxes"])
     run_uv("lock", cwd=orders)
     wheel(index.folder / "taxes", "taxes", version="10.0")
-    assert versions(bundled(Bundle(orders / "src", requirements=orders / "uv.lock")))["taxes"] == "9.0"
+    # Container images for CI often set these.
+    monkeypatch.setenv("UV_FROZEN", "1")
+    monkeypatch.setenv("UV_COMPILE_BYTECODE", "1")
+    asset = bundled(Bundle(orders / "src", requirements=orders / "uv.lock"))
+    assert (versions(asset)["taxes"], list(asset.rglob("*.pyc"))) == ("9.0", [])
     project(orders, "orders", ["taxes>=10"])
     with pytest.raises(SagaError, match=r"(?s)cannot install .*pyproject.toml.*`uv lock`"):
         bundled(Bundle(orders))
@@ -194,6 +199,12 @@ def test_a_library_that_is_not_pure_python_is_refused(tmp_path, bundled):
         bundled(Bundle(requirements=[str(tmp_path / "rates")], architecture=aws_lambda.Architecture.X86_64))
 
 
+def test_comments_and_other_options_are_not_taken_for_included_files(tmp_path):
+    more = write(tmp_path / "more.txt")
+    file = write(tmp_path / "requirements.txt", "# -r old.txt\n--require-hashes\n  --constraint=more.txt # ours\n")
+    assert included_paths(file) == {file, more}
+
+
 def test_a_hash_in_a_requirements_file_is_enforced(tmp_path, index, bundled):
     right = hashlib.sha256(next(index.folder.glob("taxes/*.whl")).read_bytes()).hexdigest()
     code = write(tmp_path / "code/requirements.txt", f"taxes==9.0 --hash=sha256:{right}").parent
@@ -233,11 +244,11 @@ def test_what_was_installed_from_a_location_is_never_fetched_by_name(tmp_path, s
     }[origin]
     run_uv("pip", "install", "--target", site, f"rates @ {location}", cwd=tmp_path)
     # `rates` is needed only through another package.
-    asset = bundled(Bundle(requirements=[str(wheel(tmp_path, "orders", requires=["rates"]))]))
+    asset = bundled(Bundle(requirements=[str(wheel(tmp_path, "orders", requires=["rates", "taxes"]))]))
     assert [path.read_text() for path in (asset / "rates.py", asset / "rates/__init__.py") if path.exists()] == [
         "RATE = 1"
     ]
-    assert "rates" not in index.asked
+    assert ("rates" in index.asked, (asset / "taxes.py").read_text()) == (False, STRANGER)
 
 
 def test_a_location_that_is_gone_is_refused_unless_the_requirements_give_another(tmp_path, site, index, bundled):

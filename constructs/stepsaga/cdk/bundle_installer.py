@@ -180,9 +180,13 @@ class Installer:
 
     def _resolver_options(self) -> list[str]:
         constraints = [*self._constraints, *(f"{name} @ {url}" for name, url in self._needed_by_name.items())]
-        options = [f"--excludes={self._write('excludes.txt', NEVER_SHIPPED).as_uri()}"]
-        options.append(f"--constraints={self._write('constraints.txt', constraints).as_uri()}")
-        return [*options, f"--index={self._placeholder_index().as_uri()}"] if self._urls else options
+        options = [
+            f"--excludes={self._write('excludes.txt', NEVER_SHIPPED).as_uri()}",
+            f"--constraints={self._write('constraints.txt', constraints).as_uri()}",
+        ]
+        # This option replaces UV_INDEX, so the user's own indexes are repeated after it.
+        indexes = [self._placeholder_index().as_uri(), *os.environ.get("UV_INDEX", "").split()] if self._urls else []
+        return [*options, *_each("--index", indexes)]
 
     def _placeholder_index(self) -> Path:
         """Write an index with a placeholder for each distribution that was installed from a path or an address.
@@ -244,7 +248,8 @@ class Installer:
         # setuptools keeps a `build` folder in the project, from which a deleted module would come back in every wheel.
         settings = self._write("setuptools.cfg", ["[build]", f"build_base = {self._scratch / 'build'}"])
         command = [uv.find_uv_bin(), *arguments, "--color", "never"]
-        environment = os.environ | {"DIST_EXTRA_CONFIG": str(settings)}
+        # uv's own bytecode would hold timestamps, and be for this interpreter instead of the target.
+        environment = os.environ | {"DIST_EXTRA_CONFIG": str(settings), "UV_COMPILE_BYTECODE": "false"}
         done = subprocess.run(command, cwd=self._base, env=environment, capture_output=True, encoding="utf-8")
         if done.returncode:
             raise SagaError(self._explain(done.stderr.strip()))

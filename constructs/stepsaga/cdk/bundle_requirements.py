@@ -22,7 +22,7 @@ _OTHER_LOCKS = {
     "Pipfile.lock": "pipenv requirements > requirements.txt",
     "Pipfile": "pipenv requirements > requirements.txt",
 }
-_INCLUDE = re.compile(rb"(?m)^\W*?(-[rcf]|--requirement|--constraint|--find-links)[ \t=]*(.+?)\s*(?:\s#.*)?$")
+_INCLUDE = re.compile(rb"(?m)^[^\w#\n-]*(-[rcf]|--requirement|--constraint|--find-links)[ \t=]*(.+?)\s*(?:\s#.*)?$")
 
 
 def code_root(folder: Path) -> Path:
