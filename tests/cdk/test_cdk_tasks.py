@@ -1,7 +1,8 @@
+import json
 import re
 
 import pytest
-from aws_cdk import App, CfnParameter, Duration, Fn, SecretValue, aws_lambda
+from aws_cdk import App, CfnParameter, CustomResource, Duration, Fn, SecretValue, aws_lambda
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_ecs as ecs
 from aws_cdk import aws_events as events
@@ -11,7 +12,9 @@ from aws_cdk import aws_stepfunctions as sfn
 from aws_cdk import aws_stepfunctions_tasks as tasks
 
 from stepsaga import External, Rejected, SagaError, Step, ref
+from stepsaga.cfn.intrinsics import Resolver
 from stepsaga.testing import LocalRunner
+from support.cloudformation import definition_text
 from support.templates import Order, Synthesized, charge, deploy, new_stack, plain_function, shop
 
 order, Value, JOB = ref(Order), tasks.DynamoAttributeValue, sfn.IntegrationPattern.RUN_JOB
@@ -167,3 +170,73 @@ def test_tasks_that_cannot_be_steps_are_refused():
         deploy(stack, saga)
     assert [expected for expected in faulty if expected not in str(raised.value)] == []
     assert len(raised.value.problems) == len(faulty)
+
+
+AWKWARD = 'say "hi" \\ \n\tand go'
+
+
+class WithParameter(Resolver):
+    """Every reference gives awkward text."""
+
+    def _ref(self, name):
+        return AWKWARD if name == "Text" else name
+
+    def _attribute(self, logical_id, name):
+        return AWKWARD if logical_id == "Custom" else logical_id
+
+    def _export(self, name):
+        return AWKWARD
+
+    def _unknown(self, call):
+        return "unknown"
+
+
+def test_a_token_arrives_as_the_text_that_it_resolves_to():
+    stack = new_stack()
+    queue, parameter = sqs.Queue(stack, "Queue"), CfnParameter(stack, "Text").value_as_string
+    body = {
+        "parameter": f"<{parameter}>",
+        "joined": Fn.join('"', [parameter, AWKWARD]),
+        "imported": Fn.import_value("Text"),
+        "custom": CustomResource(stack, "Custom", service_token="arn").get_att_string("Name"),
+        "json": stack.to_json_string({"queue": queue.queue_arn}),
+    }
+    send = tasks.SqsSendMessage.jsonata(stack, "Send", queue=queue, message_body=sfn.TaskInput.from_object(body))
+    deploy(stack, shop(Step("send", action=send, read_only=True)))
+    machine = Synthesized(stack).one("StateMachine")
+    assert {"Ref": "Queue4A7E3555"} in machine["DefinitionSubstitutions"].values()
+    assert json.loads(definition_text(WithParameter().resolve(machine)))["States"]["send"]["Arguments"][
+        "MessageBody"
+    ] == {
+        "parameter": f"<{AWKWARD}>",
+        "joined": f'{AWKWARD}"{AWKWARD}',
+        "imported": AWKWARD,
+        "custom": AWKWARD,
+        "json": '{"queue":"Queue4A7E3555"}',
+    }
+
+
+def test_a_child_execution_without_input_gets_the_steps_payload():
+    stack = new_stack()
+    child = sfn.StateMachine.from_state_machine_name(stack, "Child", "child")
+    start = tasks.StepFunctionsStartExecution.jsonata(stack, "Start", state_machine=child)
+    deploy(stack, shop(Step("start", action=start, read_only=True)))
+    assert (
+        Synthesized(stack).definition()["States"]["start"]["Arguments"]["Input"] == "{% $states.input.claim.payload %}"
+    )
+
+
+def test_tasks_that_step_functions_would_refuse_or_misread_are_refused():
+    stack = new_stack()
+    activity, heartbeat = sfn.Activity(stack, "Activity"), sfn.Timeout.duration(Duration.seconds(60))
+    work = tasks.StepFunctionsInvokeActivity.jsonata(stack, "Work", activity=activity, heartbeat_timeout=heartbeat)
+    with pytest.raises(SagaError, match=r"(?s)heartbeat of 60 s.*timeout of 60 s.*Shop/Work is an Activity"):
+        deploy(stack, shop(Step("work", action=work, read_only=True, timeout=60)), express=True)
+    deploy(stack, shop(Step("work", action=work, read_only=True, timeout=61)))
+
+    child = sfn.StateMachine.from_state_machine_name(stack, "Child", "child")
+    start = tasks.StepFunctionsStartExecution.jsonata(
+        stack, "Start", state_machine=child, name=sfn.JsonPath.string_at("$.id")
+    )
+    with pytest.raises(SagaError, match=r"has the JSONPath '\$\.id', which would be sent as text"):
+        deploy(stack, shop(Step("start", action=start, read_only=True)), "Other")

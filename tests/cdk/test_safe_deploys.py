@@ -85,7 +85,8 @@ def test_dropping_a_participant_or_a_binding_takes_nothing_from_open_runs():
 
     old, new = synthesized("Old", reserve, charge), synthesized("New", reserve)
     removed = {name: resource for name, resource in old.resources.items() if name not in new.resources}
-    assert {resource["DeletionPolicy"] for resource in removed.values()} == {"Retain"}
+    deleted = {resource["Type"] for resource in removed.values() if "Retain" not in resource.get("DeletionPolicy", "")}
+    assert deleted == {"AWS::SSM::Parameter"}
     assert {"AWS::Lambda::Function", "AWS::IAM::Role"} <= {resource["Type"] for resource in removed.values()}
     left_behind = json.dumps([resource for name, resource in removed.items() if name.startswith("SagaCalls")])
     assert '["Old' in left_behind

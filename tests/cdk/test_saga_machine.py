@@ -65,7 +65,7 @@ def full(full_app):
 
 
 def test_resources_that_hold_data_or_serve_open_runs_keep_their_logical_ids(plain):
-    retained = [name for name, resource in plain.resources.items() if resource.get("DeletionPolicy") == "Retain"]
+    retained = [name for name, resource in plain.resources.items() if resource.get("UpdateReplacePolicy") == "Retain"]
     pinned = Path(__file__).with_name("logical_ids.txt").read_text().split()
     assert sorted(re.sub("[0-9a-f]{32}$", "", name) for name in retained) == pinned
 

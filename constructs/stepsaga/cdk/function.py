@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from aws_cdk import Duration, MissingRemovalPolicies, RemovalPolicy, aws_lambda
+from aws_cdk import Duration, RemovalPolicy, aws_lambda
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_logs as logs
 from constructs import Construct, IConstruct
@@ -14,6 +14,7 @@ from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.function_settings import Properties, merge_properties, property_problems
 from stepsaga.cdk.nag import acknowledge
 from stepsaga.cdk.network import EndpointCheck
+from stepsaga.cdk.retention import DEFAULT_REMOVAL_POLICY, retain_for_open_runs, retain_version, tag_for_pruning
 from stepsaga.cdk.storage import StorageDefaults, allow_log_key
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language.resolve_step import DEFAULT_TIMEOUT
@@ -23,21 +24,6 @@ from stepsaga.protocol.names import MODULES, PARTICIPANT
 
 _MEMORY_MB = 256
 _VPC_ACCESS = "service-role/AWSLambdaVPCAccessExecutionRole"
-_NEEDED_BY_OPEN_RUNS = [
-    "AWS::Lambda::Function",
-    "AWS::IAM::Role",
-    "AWS::IAM::Policy",
-    "AWS::IAM::ManagedPolicy",
-    "AWS::EC2::SecurityGroup",
-]
-
-
-def retain_for_open_runs(scope: IConstruct, policy: RemovalPolicy) -> None:
-    """Apply the removal policy to the functions, roles, policies and security groups under `scope`.
-
-    This uses an aspect, because a role's default policy is created only when the role gets its first grant.
-    """
-    MissingRemovalPolicies.of(scope).apply(policy, apply_to_resource_types=_NEEDED_BY_OPEN_RUNS)
 
 
 def acknowledge_runtime(scope: IConstruct) -> None:
@@ -74,6 +60,7 @@ class BundledFunction(aws_lambda.Function):
             given = {"logging_format": aws_lambda.LoggingFormat.JSON, "system_log_level_v2": quiet, **given}
         if "role" not in given:
             role = given["role"] = iam.Role(wrapper, "Role", assumed_by=_lambda_service())
+            tag_for_pruning(role)
             if "vpc" in given:
                 role.add_managed_policy(iam.ManagedPolicy.from_aws_managed_policy_name(_VPC_ACCESS))
                 finding = f"IAM4[Policy::arn:<AWS::Partition>:iam::aws:policy/{_VPC_ACCESS}]"
@@ -111,7 +98,7 @@ class BundledFunction(aws_lambda.Function):
     def version_arn(self) -> str:
         """Publish a version of the function and return its ARN. It is retained until `stepsaga prune` removes it."""
         version = self.current_version
-        version.apply_removal_policy(RemovalPolicy.RETAIN)
+        retain_version(version)
         return version.function_arn
 
 
@@ -141,7 +128,7 @@ class ParticipantFunction(BundledFunction):
         *,
         participant: Participant,
         bundle: Bundle,
-        removal_policy: RemovalPolicy = RemovalPolicy.RETAIN,
+        removal_policy: RemovalPolicy = DEFAULT_REMOVAL_POLICY,
         **properties: Any,
     ) -> None:
         steps = list(participant.steps.values())

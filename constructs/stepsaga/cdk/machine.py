@@ -19,14 +19,14 @@ from constructs import Construct
 from stepsaga.cdk import checks, handler_imports, machine_role, monitoring, relay, triggers, watchdog
 from stepsaga.cdk.alarm_topic import topic_problems
 from stepsaga.cdk.bundle import Bundle
-from stepsaga.cdk.function import BundledFunction, ParticipantFunction, acknowledge_runtime, retain_for_open_runs
+from stepsaga.cdk.function import BundledFunction, ParticipantFunction, acknowledge_runtime
 from stepsaga.cdk.function_settings import FunctionSettings, Properties, merge_properties
 from stepsaga.cdk.grants import Grants
 from stepsaga.cdk.permissions import DataPermissions, MachinePermissions, key_permissions
-from stepsaga.cdk.retention import RetainedPolicies
+from stepsaga.cdk.retention import DEFAULT_REMOVAL_POLICY, RetainedPolicies, retain_for_open_runs
 from stepsaga.cdk.state_machines import StateMachines
 from stepsaga.cdk.storage import StorageDefaults, allow_log_key, register_saga
-from stepsaga.cdk.tasks import TaskRenderer
+from stepsaga.cdk.tasks import TaskRenderer, heartbeat_problems
 from stepsaga.cdk.triggers import Trigger
 from stepsaga.compiler import CONTROL, Function, compile_saga
 from stepsaga.errors import Problem, SagaError
@@ -74,7 +74,8 @@ class SagaMachine(Construct):
         execution_logs: Whether the state machines log their errors to the log group. A logged cause can quote
             business data.
         removal_policy: What happens to the resources that hold data or that open runs call, when they leave the stack.
-            `DESTROY` is for throwaway stacks.
+            By default they are retained, unless the deploy that created them rolls back. `RETAIN` keeps them even
+            then, and `DESTROY` is for throwaway stacks.
 
     Attributes:
         state_machine: The Standard state machine.
@@ -116,7 +117,7 @@ class SagaMachine(Construct):
         dashboard: bool = False,
         tracing: bool = False,
         execution_logs: bool = False,
-        removal_policy: RemovalPolicy = RemovalPolicy.RETAIN,
+        removal_policy: RemovalPolicy = DEFAULT_REMOVAL_POLICY,
     ) -> None:
         where, stack = caller(), Stack.of(scope)
         if not isinstance(saga, Saga):
@@ -137,7 +138,7 @@ class SagaMachine(Construct):
         ]
         if (event_bus or lifecycle_events) and not has_outbox:
             messages.append("event_bus= and lifecycle_events= need the outbox: a table with a stream, and outbox=True")
-        renderer = TaskRenderer(stack)
+        renderer = TaskRenderer(stack, express)
         try:
             bound = {name: target for name, target in bindings.items() if checks.is_target(target)}
             self.compiled = compile_saga(
@@ -147,6 +148,7 @@ class SagaMachine(Construct):
             problems = error.problems
         else:
             problems = [*checks.code_problems(saga, self.compiled, where, bundle, self._settings, participants)]
+            messages += heartbeat_problems(self.compiled)
             messages += machine_role.quota_problems(stack, self.compiled) if role is None else ()
         if problems := [*(Problem(where, message) for message in (*messages, *renderer.problems)), *problems]:
             raise SagaError(*problems)
@@ -155,7 +157,7 @@ class SagaMachine(Construct):
         self._bundle = bundle or Bundle()
         self._storage = storage = StorageDefaults(encryption_key, removal_policy)
         self._tracing = tracing
-        self._policies = RetainedPolicies(removal_policy)
+        self._policies = RetainedPolicies(self, removal_policy)
         self._grants = Grants(self, self.compiled, self._policies)
         acknowledge_runtime(self)
         self._alarms = monitoring.Alarms(self, saga.name, alarm_topic)
@@ -165,7 +167,9 @@ class SagaMachine(Construct):
         self.bucket = bucket or storage.bucket(self, "Bucket")
         self.dead_letter_queue = dead_letter_queue or storage.dead_letter_queue(self, "DeadLetters")
         self.log_group = log_group or storage.log_group(self, "Logs", saga.name)
-        self.role = role or machine_role.new_role(self, "Role", removal_policy, execution_logs or tracing)
+        self.role = role or machine_role.new_role(
+            self, "Role", removal_policy, self._policies, execution_logs or tracing
+        )
         register_saga(self.table, "Sagas", saga.name)
         self._on_data = DataPermissions(saga.name, self.table, self.bucket, self.dead_letter_queue)
 
@@ -407,6 +411,7 @@ class SagaMachine(Construct):
             self.compiled,
             substitutions,
             role=self.role,
+            policy_listing=self._policies.listing,
             log_group=self.log_group if execution_logs else None,
             express=express,
             tracing=self._tracing,

@@ -7,10 +7,9 @@ from aws_cdk import Reference, RemovalPolicy, Stack, Tokenization, aws_lambda
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
-from stepsaga.cdk.function import retain_for_open_runs
+from stepsaga.cdk.hashes import digest
 from stepsaga.cdk.nag import acknowledge
-from stepsaga.cdk.retention import RetainedPolicies
-from stepsaga.cdk.state_machines import digest
+from stepsaga.cdk.retention import RetainedPolicies, retain_for_open_runs, retain_version, tag_for_pruning
 from stepsaga.cdk.tasks import policy_statements_of
 from stepsaga.compiler import Compiled, ExternalTarget
 
@@ -21,10 +20,14 @@ _INVOKING_CHARACTERS = 105 + _ARN_CHARACTERS
 _INVOKE = "lambda:InvokeFunction"
 
 
-def new_role(scope: Construct, id: str, removal_policy: RemovalPolicy, logs_or_traces: bool) -> iam.IRole:
+def new_role(
+    scope: Construct, id: str, removal_policy: RemovalPolicy, policies: RetainedPolicies, logs_or_traces: bool
+) -> iam.IRole:
     """Create the state machines' role. `logs_or_traces` says whether CDK will add logging or X-Ray to its policy."""
     role = iam.Role(scope, id, assumed_by=iam.ServicePrincipal("states.amazonaws.com"))
     retain_for_open_runs(role, removal_policy)
+    tag_for_pruning(role)
+    policies.include_default_policy(role)
     if logs_or_traces:
         acknowledge(role, "IAM5[Resource::*]", "Log delivery and X-Ray cannot be limited to a resource.")
     return role
@@ -71,7 +74,7 @@ class CallPolicies(Construct):
         version = sources[0].node.scope if only_invokes and len(sources) == 1 else None
         if isinstance(version, aws_lambda.Version):
             # Each deploy may bind a new version, and retaining a policy for each would soon fill the role's quota.
-            version.apply_removal_policy(RemovalPolicy.RETAIN)
+            retain_version(version)
             self.allow_versions(version.lambda_)
         else:
             self._allow([stack.resolve(written), [source.node.path for source in sources]], statements)

@@ -6,11 +6,12 @@ from typing import Any
 
 from aws_cdk import Stack, assertions
 
-from stepsaga.cdk.state_machines import HASH_LENGTH
+from stepsaga.cdk.hashes import HASH_LENGTH
 
 _MASK = "HASH"
 _ASSET = re.compile(r"\b[0-9a-f]{64}(?=\.\w)")
-_MACHINE_VERSION = "AWS::StepFunctions::StateMachineVersion"
+# Versions, and the nonces of Lambda versions, have a hash at the end of their logical IDs.
+_HASHED_TYPES = ("AWS::Lambda::Version", "AWS::StepFunctions::StateMachineVersion", "AWS::SSM::Parameter")
 
 
 def snapshot(stack: Stack | assertions.Template) -> dict[str, Any]:
@@ -24,8 +25,7 @@ def snapshot(stack: Stack | assertions.Template) -> dict[str, Any]:
     template = (assertions.Template.from_stack(stack) if isinstance(stack, Stack) else stack).to_json()
     text = _ASSET.sub(_MASK, json.dumps(template))
     for name, resource in template.get("Resources", {}).items():
-        is_version = resource["Type"] in ("AWS::Lambda::Version", _MACHINE_VERSION)
-        if is_version and re.fullmatch("[0-9a-f]+", suffix := name[-HASH_LENGTH:]):
+        if resource["Type"] in _HASHED_TYPES and re.fullmatch("[0-9a-f]+", suffix := name[-HASH_LENGTH:]):
             text = text.replace(suffix, _MASK)
     masked: dict[str, Any] = json.loads(text)
     for resource in masked.get("Resources", {}).values():

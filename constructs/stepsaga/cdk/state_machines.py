@@ -1,61 +1,27 @@
 """Creates a saga's state machines, and a retained state machine version for each definition."""
 
 import hashlib
-import json
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import jsii
-from aws_cdk import Aws, IResolveContext, IStringProducer, Lazy, RemovalPolicy, Stack, Stage
+from aws_cdk import Aws, RemovalPolicy, Stack, Stage
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_logs as logs
 from aws_cdk import aws_stepfunctions as sfn
-from constructs import Construct, IValidation
+from constructs import Construct
 from pydantic_core import to_json
 
+from stepsaga.cdk.hashes import HASH_LENGTH, late_digest
 from stepsaga.cdk.nag import acknowledge
 from stepsaga.compiler import Compiled
 from stepsaga.compiler.states import as_text
 from stepsaga.protocol.names import TAG
 
-HASH_LENGTH = 32
-
 # CloudFormation allows 1 MB for a whole template. Once a stack has this many bytes of inline definitions,
 # further ones are uploaded as assets.
 _INLINE_BYTES = 400_000
 _inlined_bytes: Counter[Stack] = Counter()
-
-
-def digest(value: Any) -> str:
-    """Hash a JSON value, for use in a logical ID."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:HASH_LENGTH]
-
-
-@jsii.implements(IStringProducer, IValidation)
-class _DefinitionHash:
-    """The hash of a definition and of everything that it names, which runs are pinned to.
-
-    It is computed lazily, because the logical ID of a function's version changes with every change to the function,
-    and the user can change the function until synthesis.
-    """
-
-    def __init__(self, stack: Stack, text_hash: str, substitutions: Mapping[str, str]) -> None:
-        self._stack = stack
-        self._parts = [text_hash, dict(substitutions)]
-        self._final: str | None = None
-
-    def _compute(self) -> str:
-        return digest(self._stack.resolve(self._parts))
-
-    def produce(self, context: IResolveContext) -> str:
-        return self._final or self._compute()
-
-    def validate(self) -> list[str]:
-        """Fix the hash. Aspects have run and references between stacks are resolved, so it cannot change any more."""
-        self._final = self._compute()
-        return []
 
 
 class StateMachines:
@@ -64,8 +30,9 @@ class StateMachines:
     Args:
         scope: The parent construct.
         compiled: The compiled saga.
-        substitutions: The value of every placeholder except `${Definition}`, `${Express}` and `${Partition}`.
+        substitutions: The value of every placeholder in `compiled` except `${Definition}` and `${Express}`.
         role: The role of both state machines.
+        policy_listing: The end of the definition's comment, which names the saga's inline policies.
         log_group: Where executions log their errors, or None for no logging.
         express: Whether to create the Express state machine.
         tracing: Whether to turn on X-Ray.
@@ -79,21 +46,22 @@ class StateMachines:
         substitutions: Mapping[str, str],
         *,
         role: iam.IRole,
+        policy_listing: str,
         log_group: logs.ILogGroup | None,
         express: bool,
         tracing: bool,
         removal_policy: RemovalPolicy,
     ) -> None:
         stack = Stack.of(scope)
-        text = as_text(compiled.definition)
+        text = as_text({**compiled.definition, "Comment": f"{compiled.definition['Comment']}. ${{Policies}}"})
         text = text.replace('"Resource":"arn:aws:states:::', '"Resource":"arn:${Partition}:states:::')
         text_hash = hashlib.sha256(text.encode()).hexdigest()[:HASH_LENGTH]
-        producer = _DefinitionHash(stack, text_hash, substitutions)
-        scope.node.add_validation(producer)
-        definition_hash = Lazy.uncached_string(producer)
+        # Runs are pinned to this hash. It covers the logical IDs of the Lambda versions, and so the functions.
+        definition_hash = late_digest(scope, lambda: [text_hash, dict(substitutions)])
         self.substitutions = {
             **substitutions,
             "Partition": Aws.PARTITION,
+            "Policies": policy_listing,
             "Definition": definition_hash,
             "Express": "none",
         }

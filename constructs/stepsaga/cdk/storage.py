@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
-from aws_cdk import Aws, Duration, Fn, RemovalPolicy, Stack
+from aws_cdk import Aws, Duration, RemovalPolicy, Stack
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
@@ -14,11 +14,10 @@ from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from stepsaga.cdk.nag import acknowledge
+from stepsaga.cdk.retention import DEFAULT_REMOVAL_POLICY, stack_uuid
+from stepsaga.client.ownership import LOG_PREFIX
 from stepsaga.protocol.store import INDEX
 
-# The account's CloudWatch Logs resource policy has a small size limit. A log group under this prefix needs no entry
-# of its own there for Step Functions to write to it.
-_LOG_PREFIX = "/aws/vendedlogs/states/stepsaga"
 # The guide's wildcards, spelled out for a symmetric key.
 _LOG_KEY_ACTIONS = (
     "Decrypt",
@@ -50,7 +49,7 @@ class ProgressTable(dynamodb.Table):
         id: str,
         *,
         encryption_key: kms.IKey | None = None,
-        removal_policy: RemovalPolicy = RemovalPolicy.RETAIN,
+        removal_policy: RemovalPolicy = DEFAULT_REMOVAL_POLICY,
     ) -> None:
         def text(name: str) -> dynamodb.Attribute:
             return dynamodb.Attribute(name=name, type=dynamodb.AttributeType.STRING)
@@ -197,7 +196,7 @@ class StorageDefaults:
     def log_group(self, scope: Construct, id: str, name: str) -> logs.ILogGroup:
         """Create a log group that keeps three months of logs. `name` is the saga's or the participant's."""
         if self.key:
-            groups = f"arn:{Aws.PARTITION}:logs:{Aws.REGION}:{Aws.ACCOUNT_ID}:log-group:{_LOG_PREFIX}/*"
+            groups = f"arn:{Aws.PARTITION}:logs:{Aws.REGION}:{Aws.ACCOUNT_ID}:log-group:{LOG_PREFIX}/*"
             statement = iam.PolicyStatement(
                 principals=[iam.ServicePrincipal(f"logs.{Aws.REGION}.amazonaws.com")],
                 actions=["kms:Encrypt", "kms:Decrypt", "kms:ReEncrypt*", "kms:GenerateDataKey*", "kms:DescribeKey"],
@@ -206,11 +205,11 @@ class StorageDefaults:
             )
             self.key.add_to_resource_policy(statement)
         # With the stack's id in its name, a retained group does not block creating the stack again.
-        unique = f"{scope.node.addr[-8:]}-{Fn.select(2, Fn.split('/', Aws.STACK_ID))}"
+        unique = f"{scope.node.addr[-8:]}-{stack_uuid()}"
         return logs.LogGroup(
             scope,
             id,
-            log_group_name=f"{_LOG_PREFIX}/{name}-{unique}",
+            log_group_name=f"{LOG_PREFIX}/{name}-{unique}",
             retention=logs.RetentionDays.THREE_MONTHS,
             encryption_key=self.key,
             removal_policy=self.removal_policy,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -10,7 +11,9 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_stepfunctions as sfn
 from aws_cdk import aws_stepfunctions_tasks as tasks
 
-from stepsaga.compiler.states import INPUT, INVOKE, State, redirected
+from stepsaga.cdk.escaping import json_escaped
+from stepsaga.compiler import Compiled
+from stepsaga.compiler.states import INPUT, INVOKE, State, redirected, states_in
 from stepsaga.language.refs import IN_TASK
 from stepsaga.protocol import wire
 
@@ -51,6 +54,10 @@ def _normalize(task: sfn.State, state: State) -> State:
     return {**state, "Resource": INVOKE, "Arguments": {"FunctionName": resource, "Payload": arguments}}
 
 
+def _is_activity(task: sfn.State, state: State) -> bool:
+    return isinstance(task, tasks.StepFunctionsInvokeActivity) or ":activity:" in state.get("Resource", "")
+
+
 def _numbers_as_text(value: Any) -> Any:
     """Convert refs in DynamoDB `N` values to text. DynamoDB takes numbers as text, but a ref gives a JSON number."""
     match value:
@@ -63,6 +70,17 @@ def _numbers_as_text(value: Any) -> Any:
     return value
 
 
+def heartbeat_problems(compiled: Compiled) -> Iterator[str]:
+    """Report each task whose heartbeat is not shorter than its timeout, as Step Functions requires it to be."""
+    for name, state in states_in(compiled.definition):
+        heartbeat = state.get("HeartbeatSeconds")
+        if isinstance(heartbeat, int | float) and heartbeat >= (site := compiled.sites[name]).timeout:
+            yield (
+                f"the {site.role} of step {site.step!r} has a heartbeat of {heartbeat:g} s, which must be shorter than "
+                f"its timeout of {site.timeout} s; lower heartbeat_timeout=, or raise the step's timeout"
+            )
+
+
 class TaskRenderer:
     """The `render` argument of `compile_saga`. It replaces each CDK token in a task with a placeholder.
 
@@ -71,10 +89,12 @@ class TaskRenderer:
 
     Args:
         stack: The stack in which numbers and lists are resolved.
+        express: Whether the tasks must also run on an Express state machine.
     """
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, express: bool) -> None:
         self._stack = stack
+        self._express = express
         self._placeholders: dict[str, str] = {}
         self._states: dict[sfn.State, State] = {}
         self._task_path = ""
@@ -87,6 +107,8 @@ class TaskRenderer:
             state = dict(task.to_state_json())
             if any(retrier["ErrorEquals"][0] != _CDKS_OWN_RETRY for retrier in state.get("Retry", ())):
                 self._report("has add_retry, which would repeat it behind the journal's back; use the step's retry=")
+            if self._express and _is_activity(task, state):
+                self._report("is an Activity, which an Express machine cannot run; remove express=True")
             self._states[task] = self._replace_tokens(_normalize(task, state) if state.get("Type") == "Task" else state)
         return self._states[task]
 
@@ -103,11 +125,20 @@ class TaskRenderer:
         if isinstance(value, str):
             if value in _LOST_TOKENS:
                 self._report("has a token that is neither text nor a list; wrap it in Token.as_string(...)")
+            if _TEXT_TOKEN.search(value) and sfn.JsonPath.is_encoded_json_path(value):
+                return self._from_json_path(value)
             is_literal = "${" in value and not _TEXT_TOKEN.search(value) and not value.startswith("{%")
             return wire.quoted(value) if is_literal else self._replace_in_text(value)
         if isinstance(value, int | float) and value < _NUMBER_TOKEN:
             return self._resolve_now(float(value), int | float, "a number")
         return value
+
+    def _from_json_path(self, token: str) -> str:
+        """Translate a JSONPath, which a JSONata state would take for plain text."""
+        # CDK itself uses "$" for the input of a StepFunctionsStartExecution that was given none.
+        if (path := self._stack.resolve(token)) != "$":
+            self._report(f"has the JSONPath {path!r}, which would be sent as text; use a ref or a JSONata expression")
+        return INPUT
 
     def _replace_in_text(self, text: str) -> str:
         parts = _TEXT_TOKEN.split(text)
@@ -119,7 +150,7 @@ class TaskRenderer:
     def _placeholder(self, token: str) -> str:
         if token not in self._placeholders:
             name = f"Value_{len(self._placeholders) + 1}"
-            self._placeholders[token], self.substitutions[name] = f"${{{name}}}", token
+            self._placeholders[token], self.substitutions[name] = f"${{{name}}}", json_escaped(token)
         return self._placeholders[token]
 
     def _expand_list(self, token: list[str]) -> list[Any]:

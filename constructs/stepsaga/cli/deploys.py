@@ -1,5 +1,7 @@
 """Command line: `preflight` and `prune`, which keep a deploy or a clean-up from breaking open runs."""
 
+from collections import Counter
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -40,29 +42,44 @@ def preflight(stacks: tuple[str, ...], folder: Path, as_json: bool, **where: Any
 @bulk_options
 @json_option
 def prune(grace: timedelta, dry_run: bool, yes: bool, as_json: bool, **where: Any) -> None:
-    """Remove the state machine and Lambda versions that nothing uses."""
-    from stepsaga.client import versions
+    """Remove the versions, functions and roles that no run needs."""
+    from stepsaga.client.pruning import plan_pruning
+    from stepsaga.client.removals import remove
     from stepsaga.errors import Refused
-    from stepsaga.pictures.wording import counted
 
     backend = connect(where).backend
-    plan = versions.plan_pruning(backend, grace)
-    what = (
-        f"{counted(len(plan.machines), 'state machine version')} and {counted(len(plan.functions), 'Lambda version')}"
-    )
+    plan = plan_pruning(backend, grace)
+    removals = plan.removals
+    what = _summary([removal.kind for removal in removals])
     if not as_json:
-        rows = [("keep", arn, why) for arn, why in plan.kept.items()]
-        say(table([*rows, *(("remove", arn, "") for arn in (*plan.machines, *plan.functions))]))
-    if plan.machines and not dry_run:
+        rows = [("keep", name, why) for name, why in plan.kept.items()]
+        say(table([*rows, *(("remove", removal.name, removal.kind) for removal in removals)]))
+    if removals and not dry_run:
         confirm(f"Remove {what}? They cannot be brought back.", yes)
         # The user may have taken a long time to answer, so the plan is checked again.
-        again = plan if yes else versions.plan_pruning(backend, grace)
-        if not {*plan.machines, *plan.functions} <= {*again.machines, *again.functions}:
+        if not yes and not set(removals) <= set(plan_pruning(backend, grace).removals):
             raise Refused("a version has come into use meanwhile, so nothing was removed; run prune again")
-        with progress("versions") as advance:
-            for number, _ in enumerate(versions.remove(backend, plan), 1):
-                advance(number, len(plan.machines) + len(plan.functions))
+        with progress("resources") as advance:
+            for number, removal in enumerate(removals, 1):
+                remove(backend.client, removal)
+                advance(number, len(removals))
     if as_json:
-        print_json({"dry_run": dry_run, **vars(plan)})
+        machines, functions = plan.names("state machine version"), plan.names("Lambda version")
+        retained = [removal._asdict() for removal in removals if not removal.kind.endswith(" version")]
+        print_json(
+            {"dry_run": dry_run, "machines": machines, "functions": functions, "retained": retained, "kept": plan.kept}
+        )
     else:
         say(f"{'Would remove' if dry_run else 'Removed'} {what}.")
+
+
+def _summary(kinds: Sequence[str]) -> str:
+    """Count resources by their kinds, as in `2 state machine versions, 1 role and 3 inline policies`."""
+    from stepsaga.pictures.wording import counted
+
+    counts = [
+        f"{count:,} inline policies" if kind == "inline policy" and count > 1 else counted(count, kind)
+        for kind, count in reversed(Counter(kinds).items())
+    ]
+    *others, last = counts or ["nothing"]
+    return f"{', '.join(others)} and {last}" if others else last

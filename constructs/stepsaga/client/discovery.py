@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
+from stepsaga.client.ownership import has_left_its_stack
 from stepsaga.errors import SagaError
 from stepsaga.journal.aws import Clients, clients
 from stepsaga.journal.dynamodb import code_of
@@ -16,43 +17,77 @@ class UnknownSaga(SagaError, LookupError):
 
 
 class Machine(NamedTuple):
+    """A state machine that has stepsaga's tag.
+
+    Args:
+        saga: The saga's name.
+        arn: The state machine's ARN.
+        tags: All of its tags.
+    """
+
     saga: str
     arn: str
+    tags: dict[str, str]
 
 
 def find_machine(name: str, session: Any = None) -> str:
-    """The ARN for a SagaClient. Raises UnknownSaga, or SagaError if the saga is deployed more than once."""
+    """Return the ARN of a saga's state machine, for a SagaClient.
+
+    A state machine that was retained when its stack gave it up counts only if the saga is not deployed otherwise.
+
+    Args:
+        name: The saga's name.
+        session: The boto3 session of the account and Region to search.
+
+    Raises:
+        UnknownSaga: The saga is not deployed there.
+        SagaError: It is deployed more than once.
+    """
     client = clients(session)
-    found = [machine.arn for machine in machines(client, name)]
+    found = machines(client, name)
     if len(found) > 1:
-        raise SagaError("\n  ".join([f"{name!r} is deployed {len(found)} times; give one ARN in its place:", *found]))
+        found = [machine for machine in found if not has_left_its_stack(client, machine.arn, machine.tags)] or found
+    if len(found) > 1:
+        arns = [machine.arn for machine in found]
+        raise SagaError("\n  ".join([f"{name!r} is deployed {len(found)} times; give one ARN in its place:", *arns]))
     if not found:
         region = client("stepfunctions").meta.region_name
-        others = ", ".join(sorted({machine.saga for machine in _tagged(client, None)} - {name})) or "none"
+        others = ", ".join(sorted({machine.saga for machine in _tagged_machines(client, None)} - {name})) or "none"
         raise UnknownSaga(f"no saga named {name!r} is deployed in {region} of this account; deployed there: {others}")
-    return found[0]
+    return found[0].arn
 
 
 def machines(client: Clients, name: str | None = None) -> list[Machine]:
     """The Standard machine of every saga in the account and Region, or of those with one name."""
-    return sorted(machine for machine in _tagged(client, name) if _is_standard(client, machine.arn))
+    return sorted(machine for machine in _tagged_machines(client, name) if _is_standard(client, machine.arn))
 
 
 def pages(client: Any, operation: str, field: str, **request: Any) -> Iterator[Any]:
+    """List the members of `field` on every page that a boto3 client's `operation` returns for the `request`."""
     for page in client.get_paginator(operation).paginate(**request):
         yield from page[field]
 
 
-def _tagged(client: Clients, name: str | None) -> Iterator[Machine]:
+def tagged(client: Clients, kind: str, key: str, value: str | None) -> dict[str, dict[str, str]]:
+    """Return the tags of each resource that has a tag, by the resource's ARN.
+
+    Args:
+        client: Gives the boto3 client of a service.
+        kind: The type of the resources, such as "lambda:function".
+        key: The tag's key.
+        value: The tag's value, or None for any.
+    """
+    wanted = {"Key": key} if value is None else {"Key": key, "Values": [value]}
+    api, request = client("resourcegroupstaggingapi"), {"TagFilters": [wanted], "ResourceTypeFilters": [kind]}
+    return {
+        found["ResourceARN"]: {tag["Key"]: tag["Value"] for tag in found["Tags"]}
+        for found in pages(api, "get_resources", "ResourceTagMappingList", **request)
+    }
+
+
+def _tagged_machines(client: Clients, name: str | None) -> list[Machine]:
     # ListStateMachines has no tags, and asking for each machine's is throttled to one a second.
-    for found in pages(
-        client("resourcegroupstaggingapi"),
-        "get_resources",
-        "ResourceTagMappingList",
-        TagFilters=[{"Key": TAG} if name is None else {"Key": TAG, "Values": [name]}],
-        ResourceTypeFilters=["states:stateMachine"],
-    ):
-        yield Machine(next(tag["Value"] for tag in found["Tags"] if tag["Key"] == TAG), found["ResourceARN"])
+    return [Machine(tags[TAG], arn, tags) for arn, tags in tagged(client, "states:stateMachine", TAG, name).items()]
 
 
 def _is_standard(client: Clients, arn: str) -> bool:

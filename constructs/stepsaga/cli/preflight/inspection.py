@@ -87,8 +87,8 @@ def _physical_ids(version: versions.Version) -> set[str]:
     """Return the physical IDs of the resources that a state machine version uses."""
     deployment = version.deployment
     # The physical ID of a function is its name, while that of its version or alias is an ARN.
-    names = (arn.split(":")[6] for arn in version.functions)
-    return {version.arn, deployment.at.table, deployment.at.bucket, deployment.queue, *version.functions, *names}
+    names = (arn.split(":")[6] for arn in version.uses.functions)
+    return {version.arn, deployment.at.table, deployment.at.bucket, deployment.queue, *version.uses.functions, *names}
 
 
 def _saga_machines(changes: Sequence[StackChange]) -> Iterator[str]:
