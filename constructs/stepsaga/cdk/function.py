@@ -12,6 +12,7 @@ from constructs import Construct, IConstruct
 from stepsaga.cdk import handler_imports
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.function_settings import Properties, merge_properties, property_problems
+from stepsaga.cdk.missing_imports import Entries
 from stepsaga.cdk.nag import acknowledge
 from stepsaga.cdk.network import EndpointCheck
 from stepsaga.cdk.retention import DEFAULT_REMOVAL_POLICY, retain_for_open_runs, retain_version, tag_for_pruning
@@ -77,6 +78,7 @@ class BundledFunction(aws_lambda.Function):
         self.wrapper = wrapper
         self.bundle = bundle
         self._modules: set[str] = set()
+        self._import_check = handler_imports.ImportCheck(self, bundle)
         group: logs.ILogGroup = given["log_group"]
         group.grant_write(self)
         allow_log_key(self, group)
@@ -84,10 +86,11 @@ class BundledFunction(aws_lambda.Function):
         if given.get("tracing") not in (None, aws_lambda.Tracing.DISABLED):
             acknowledge(wrapper, "IAM5[Resource::*]", "X-Ray's actions cannot be limited to a resource.")
 
-    def add_modules(self, modules: Iterable[str]) -> None:
-        """Make the function import these modules of the user's when it starts."""
-        if not self._modules.issuperset(modules := set(modules)):
-            self._modules |= modules
+    def add_modules(self, modules: Entries) -> None:
+        """Make the function import these modules of the user's when it starts, and check what they import."""
+        self._import_check.add(modules)
+        if not self._modules.issuperset(modules):
+            self._modules.update(modules)
             self.add_environment(MODULES, " ".join(sorted(self._modules)))
 
     def require_endpoints(self, actions: Iterable[str]) -> None:
