@@ -19,13 +19,19 @@ if TYPE_CHECKING:
         UnknownRun,
     )
     from stepsaga.language.context import Context, S3Items
+    from stepsaga.language.control_flow.attempt import attempt
+    from stepsaga.language.control_flow.end import end
+    from stepsaga.language.control_flow.for_each import for_each
+    from stepsaga.language.control_flow.parallel import parallel
+    from stepsaga.language.control_flow.pivot import pivot, try_confirm_cancel
+    from stepsaga.language.control_flow.wait import wait
+    from stepsaga.language.control_flow.when import when
     from stepsaga.language.refs import ref
     from stepsaga.language.retry import Retry
-    from stepsaga.language.saga import Saga
     from stepsaga.language.steps import External, Participant, Step
-    from stepsaga.language.words import attempt, end, for_each, parallel, pivot, try_confirm_cancel, wait, when
     from stepsaga.loading import load
     from stepsaga.protocol.failure import Failure
+    from stepsaga.saga import Saga
 else:
     __getattr__ = exports(
         __name__,
@@ -36,8 +42,14 @@ else:
             "language.retry",
             "language.steps",
             "language.refs",
-            "language.words",
-            "language.saga",
+            "saga",
+            "language.control_flow.attempt",
+            "language.control_flow.end",
+            "language.control_flow.for_each",
+            "language.control_flow.parallel",
+            "language.control_flow.pivot",
+            "language.control_flow.wait",
+            "language.control_flow.when",
             "loading",
         ],
     )

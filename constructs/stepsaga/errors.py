@@ -5,17 +5,28 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Problem:
-    """One thing wrong with a description: where it is, what was found and what to change."""
+    """One thing that is wrong with a description.
+
+    Args:
+        where: The file and line, or empty if the problem has no place.
+        message: What was found and what to change.
+        finding: Only what was found, for a caller that gives advice of its own. Most problems leave it empty.
+    """
 
     where: str
     message: str
+    finding: str = ""
 
     def __str__(self) -> str:
         return f"{self.where}: {self.message}" if self.where else self.message
 
 
 class SagaError(Exception):
-    """A saga, or a request about one, cannot work as given. Lists every problem found."""
+    """A saga, or a request about one, cannot work as given.
+
+    Args:
+        *problems: Every problem that was found. They are kept, without repeats, in the attribute `problems`.
+    """
 
     def __init__(self, *problems: Problem | str) -> None:
         self.problems = list(dict.fromkeys(Problem("", p) if isinstance(p, str) else p for p in problems))
@@ -30,6 +41,9 @@ class SagaError(Exception):
 class InvalidInput(SagaError, ValueError):
     """A run's input or a reply does not fit its model. Nothing was changed."""
 
+    redacted: str | None = None
+    """The message without the words of the user's validators, which may quote the input. None if it has none."""
+
 
 class KeyConflict(SagaError):
     """A run with this business key exists and has other input. Nothing was changed."""
@@ -37,6 +51,10 @@ class KeyConflict(SagaError):
 
 class UnknownRun(SagaError, LookupError):
     """No run has this business key, or no step is waiting on this reply token."""
+
+
+class UnknownValue(SagaError):
+    """A run's output is described in a way that only a newer release of stepsaga can read."""
 
 
 class Refused(SagaError):

@@ -225,14 +225,15 @@ def _modules_beside(name: str, roots: list[Path]) -> list[str]:
 
 def _names_in(module: ModuleType) -> list[str]:
     """List the names to suggest for a misspelled one: the module's sagas if it has any, or else all public names."""
-    from stepsaga.language.saga import Saga  # It imports pydantic, which reading the settings does not need.
+    # It imports pydantic, which reading the settings does not need.
+    from stepsaga.language.description import SagaDescription
 
     public = {
         name: value
         for name, value in vars(module).items()
         if not name.startswith("_") and not isinstance(value, ModuleType)
     }
-    return sorted([name for name, value in public.items() if isinstance(value, Saga)] or public)
+    return sorted([name for name, value in public.items() if isinstance(value, SagaDescription)] or public)
 
 
 def _listed(names: list[str]) -> str:

@@ -67,7 +67,7 @@ def test_a_compensation_may_take_what_its_action_took(shop):
     @amend.compensation
     def restore(receipt: Receipt) -> None: ...
 
-    assert saga(shop.step("a"), amend).plan.body.nodes[1].compensation.arguments["receipt"]["result"] == "a"
+    assert saga(shop.step("a"), amend).plan.body.nodes[1].compensation.arguments["receipt"].step == "a"
 
 
 def test_a_default_does_not_hide_a_value_that_may_be_there(shop):
@@ -121,7 +121,7 @@ def test_a_type_that_two_steps_return_must_be_bound(shop):
 
     a, b = shop.steps("ab")
     assert "ambiguous: Receipt comes from a and b; bind it with .using(receipt=ref(...))" in refusal(a, b, send)
-    assert saga(a, b, send.using(receipt=ref(a))).plan.body.nodes[2].action.arguments["receipt"]["result"] == "a"
+    assert saga(a, b, send.using(receipt=ref(a))).plan.body.nodes[2].action.arguments["receipt"].step == "a"
 
 
 def test_a_result_that_may_be_missing_must_be_optional(shop):

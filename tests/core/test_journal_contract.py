@@ -21,7 +21,7 @@ from support.tally import Declined, Order, Receipt, lines, runner
 
 WHY = Failure(error="Why")
 LEASE = 30_000
-A, B = StepRules(name="a", attempts=3, rank=1, door="b"), StepRules(name="b", attempts=3, rank=2)
+A, B = StepRules(name="a", attempts=3, rank=1, next_step="b"), StepRules(name="b", attempts=3, rank=2)
 PIVOT = StepRules(name="p", attempts=3, phase="pivot")
 
 
@@ -147,7 +147,7 @@ def test_no_claim_once_the_run_is_going_back(desk):
     assert stale.records() == []
 
 
-def test_going_back_fences_the_door(desk):
+def test_going_back_blocks_the_hinted_step(desk):
     stale, other = desk.driver(), desk.driver()
     succeed(stale, claim(stale, A)[0])
     backward.begin_rollback(other, WHY)

@@ -124,7 +124,7 @@ def _scan(local, seconds=60):
     """One scan, with the clock standing still except for the watchdog's own pauses."""
     backend = copy(local.client.backend)
     backend.sleep = lambda pause: setattr(local.clock, "now", local.clock.now + pause)
-    return watchdog.sweep(backend, until=backend.now() + seconds * 1000)
+    return watchdog.scan(backend, until=backend.now() + seconds * 1000)
 
 
 def test_the_work_grows_with_overdue_runs_and_not_with_the_table(shop):

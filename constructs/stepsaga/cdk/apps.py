@@ -6,7 +6,7 @@ from constructs import Construct
 
 from stepsaga.cdk.machine import SagaMachine
 from stepsaga.errors import SagaError
-from stepsaga.language.saga import Saga
+from stepsaga.saga import Saga
 
 
 def find_machine_in_app(module: ModuleType, app: str, saga: Saga) -> SagaMachine | None:

@@ -19,8 +19,8 @@ from stepsaga.cdk.storage import is_saga_registered, table_problems
 from stepsaga.compiler import Compiled
 from stepsaga.errors import Problem
 from stepsaga.language.plan import steps_in
-from stepsaga.language.saga import Saga
 from stepsaga.language.steps import External, Participant, ParticipantStep, Step
+from stepsaga.saga import Saga
 
 
 def steps_by_participant(saga: Saga) -> dict[Participant, list[ParticipantStep[..., Any]]]:

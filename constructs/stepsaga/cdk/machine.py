@@ -31,10 +31,10 @@ from stepsaga.cdk.triggers import Trigger
 from stepsaga.compiler import CONTROL, Function, compile_saga
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language import plan
-from stepsaga.language.saga import Saga
 from stepsaga.language.steps import caller
 from stepsaga.protocol.names import BUS, MACHINE, PARTICIPANT, TRIGGER
 from stepsaga.runtime import metrics
+from stepsaga.saga import Saga
 
 
 class SagaMachine(Construct):

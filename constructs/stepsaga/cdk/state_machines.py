@@ -15,7 +15,6 @@ from pydantic_core import to_json
 from stepsaga.cdk.hashes import HASH_LENGTH, late_digest
 from stepsaga.cdk.nag import acknowledge
 from stepsaga.compiler import Compiled
-from stepsaga.compiler.states import as_text
 from stepsaga.protocol.names import TAG
 
 # CloudFormation allows 1 MB for a whole template. Once a stack has this many bytes of inline definitions,
@@ -53,8 +52,7 @@ class StateMachines:
         removal_policy: RemovalPolicy,
     ) -> None:
         stack = Stack.of(scope)
-        text = as_text({**compiled.definition, "Comment": f"{compiled.definition['Comment']}. ${{Policies}}"})
-        text = text.replace('"Resource":"arn:aws:states:::', '"Resource":"arn:${Partition}:states:::')
+        text = compiled.text(partition="${Partition}", note="${Policies}")
         text_hash = hashlib.sha256(text.encode()).hexdigest()[:HASH_LENGTH]
         # Runs are pinned to this hash. It covers the logical IDs of the Lambda versions, and so the functions.
         definition_hash = late_digest(scope, lambda: [text_hash, dict(substitutions)])

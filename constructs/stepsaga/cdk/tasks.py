@@ -13,7 +13,10 @@ from aws_cdk import aws_stepfunctions_tasks as tasks
 
 from stepsaga.cdk.escaping import json_escaped
 from stepsaga.compiler import Compiled
-from stepsaga.compiler.states import INPUT, INVOKE, State, redirected, states_in
+from stepsaga.compiler.emit import INTEGRATION, INVOKE
+from stepsaga.compiler.expressions import INPUT
+from stepsaga.compiler.states import Json, states_in
+from stepsaga.compiler.targets import redirected
 from stepsaga.language.refs import IN_TASK
 from stepsaga.protocol import wire
 
@@ -25,7 +28,6 @@ _NUMBER_TOKEN = -1e289
 _LOST_TOKENS = ("<unresolved-token>", "<unresolved-lazy>")
 # The first error of the retrier that CDK adds to every LambdaInvoke.
 _CDKS_OWN_RETRY = "Lambda.ClientExecutionTimeoutException"
-_INTEGRATION = "arn:aws:states:::"
 
 
 @cache
@@ -37,13 +39,13 @@ def policy_statements_of(task: sfn.State) -> list[iam.PolicyStatement]:
     return sfn.StateGraph(task, "a saga").policy_statements
 
 
-def _normalize(task: sfn.State, state: State) -> State:
+def _normalize(task: sfn.State, state: Json) -> Json:
     """Rewrite a task in the one form that the compiler and the simulator understand.
 
     The resource's partition becomes `aws`. `StateMachines` puts the real partition back.
     """
-    resource = state.get("Resource", "").replace(f"arn:{Aws.PARTITION}:states:::", _INTEGRATION)
-    if resource.startswith(_INTEGRATION):
+    resource = state.get("Resource", "").replace(f"arn:{Aws.PARTITION}:states:::", INTEGRATION)
+    if resource.startswith(INTEGRATION):
         return {**(_numbers_as_text(state) if ":dynamodb:" in resource else state), "Resource": resource}
     # A task without arguments would be sent the state's whole input, which is the saga's own.
     arguments = state.get("Arguments", INPUT)
@@ -54,7 +56,7 @@ def _normalize(task: sfn.State, state: State) -> State:
     return {**state, "Resource": INVOKE, "Arguments": {"FunctionName": resource, "Payload": arguments}}
 
 
-def _is_activity(task: sfn.State, state: State) -> bool:
+def _is_activity(task: sfn.State, state: Json) -> bool:
     return isinstance(task, tasks.StepFunctionsInvokeActivity) or ":activity:" in state.get("Resource", "")
 
 
@@ -96,12 +98,12 @@ class TaskRenderer:
         self._stack = stack
         self._express = express
         self._placeholders: dict[str, str] = {}
-        self._states: dict[sfn.State, State] = {}
+        self._states: dict[sfn.State, Json] = {}
         self._task_path = ""
         self.substitutions: dict[str, str] = {}
         self.problems: list[str] = []
 
-    def __call__(self, task: sfn.State) -> State:
+    def __call__(self, task: sfn.State) -> Json:
         if task not in self._states:
             self._task_path = task.node.path
             state = dict(task.to_state_json())

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from stepsaga.language.saga import Saga
 from stepsaga.local.interceptors import Interceptor
 from stepsaga.local.runner import LocalRunner
 from stepsaga.local.stubs import Stub
+from stepsaga.saga import Saga
 
 
 @dataclass

@@ -76,11 +76,11 @@ class PathWalk:
                 return self._undoing(instance) if instance else Span()
             case plan.LoopNode():
                 return _together(self.backward(node.body, item, seen) for item in self._items(node, index))
-            case plan.AttemptNode() if self._decision(node.name, index) not in (None, int(KEPT)):
+            case plan.GuardNode() if self._decision(node.name, index) not in (None, int(KEPT)):
                 # The attempt undid its body before it took the other path, so only the end of that counts here.
                 body = Span(last=self.backward(node.body, index, seen).last)
                 return _together([body, *(self.backward(path, index, seen) for path in node.paths)])
-        return _together(self.backward(inner, index, seen) for inner in plan.children(node))
+        return _together(self.backward(inner, index, seen) for inner in node.children)
 
     def _hold_back(self, sequence: SequenceNode, index: Index) -> None:
         """`compensate_after` holds even where the chain goes on past a compensation that gives up."""
@@ -126,9 +126,9 @@ class PathWalk:
                 return self._doing(self._evidence.of(node.name, index)), False
             case plan.ParallelNode():
                 return _together(self.forward(branch, index)[0] for branch in node.branches), False
-            case plan.NestedNode():
+            case plan.GroupNode():
                 return self.forward(node.body, index)[0], False
-            case plan.WaitNode() | plan.EndNode():
+            case plan.ControlNode(paths=[]) | plan.EndNode():
                 return Span(), isinstance(node, plan.EndNode)
         choice = self._decision(node.name, index)
         if choice is None:
@@ -137,8 +137,9 @@ class PathWalk:
         self.choices.append((node.name, index, choice))
         if isinstance(node, plan.LoopNode):
             return _together(self.forward(node.body, item)[0] for item in self._items(node, index)), False
-        if isinstance(node, plan.WhenNode):
-            return self.forward(plan.children(node)[choice], index)
+        if isinstance(node, plan.ControlNode):
+            return self.forward(node.paths[choice], index)
+        assert isinstance(node, plan.GuardNode)
         if choice == int(KEPT):
             return self.forward(node.body, index)
         undone = Span(last=self.backward(node.body, index, self.given_up).last)

@@ -5,12 +5,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from stepsaga.check.evidence import Call, Evidence
+from stepsaga.compiler import CONTROL
 from stepsaga.journal.values import Values
-from stepsaga.language.plan import Predicate
 from stepsaga.local.interceptors import Interceptor, Proceed
 from stepsaga.local.invocation import FunctionCall
 from stepsaga.local.store import StoreRequest, WriteItems
 from stepsaga.local.trace import Attempt
+from stepsaga.protocol.conditions import Condition, Predicate
 from stepsaga.protocol.records import partition_of
 from stepsaga.protocol.store import EffectRefused
 
@@ -48,7 +49,7 @@ class Recorder(Interceptor):
             seen.failure = "failed"
         return result
 
-    def _holds(self, call: FunctionCall, test: Predicate | None, reply: Any) -> bool:
+    def _holds(self, call: FunctionCall, test: Condition | None, reply: Any) -> bool:
         """Judge a stub's reply as the description does, even if the runtime never gets to see the reply."""
         if test is None:
             return False
@@ -56,9 +57,10 @@ class Recorder(Interceptor):
         values = Values(journal, "".join(f"{i}#" for i in call.attempt.index))
         values.reply = to_json(reply, by_alias=True).decode()
         try:
-            if test.function:
-                return bool(test.function(**values.arguments(test.function, test.arguments)))
-            return values.holds(test.test or {})
+            if isinstance(test, Predicate):
+                function = call.invocation.release.compiled.functions[CONTROL].needs[test.function]
+                return bool(function(**values.arguments(function, test.args)))
+            return values.holds(test)
         except Exception:  # A user's predicate may raise anything, and the runtime then fails the step.
             return False
 

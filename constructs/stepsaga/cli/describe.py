@@ -71,7 +71,7 @@ def graph(target: str, form: str | None, output: Path | None, as_json: bool) -> 
     outline = load_target(target).compiled.deployment.outline
     form = form or {".svg": "svg", ".mmd": "mermaid"}.get(output.suffix.lower() if output else "", "text")
     if as_json:
-        text = printed(outline.model_dump(exclude_defaults=True))
+        text = printed(outline.data())
     elif form == "mermaid":
         text = pictures.as_mermaid(outline)
     else:

@@ -8,11 +8,11 @@ from stepsaga.cli import inputs
 from stepsaga.compiler import Compiled
 from stepsaga.errors import Rejected, SagaError
 from stepsaga.language import plan
-from stepsaga.language.saga import Saga
 from stepsaga.language.steps import Step
 from stepsaga.local.faults.by_step import names_of, point_of
 from stepsaga.local.faults.names import KINDS, fault_named, is_scenario_id
 from stepsaga.local.faults.run import FaultsGiven
+from stepsaga.saga import Saga
 from stepsaga.serialization import types
 
 _HEALTHY = "ok"
@@ -88,7 +88,7 @@ def _exception(name: str, saga: Saga, option: str) -> Exception:
 def _exceptions(saga: Saga) -> dict[str, type[Exception]]:
     """Return every known exception by name. If two share a name, a rejection wins, and otherwise Python's own."""
     named = [e for node in plan.steps_in(saga.plan.body) if isinstance(node.step, Step) for e in node.step.rejects]
-    named += [e for n in plan.walk(saga.plan.body) if isinstance(n, plan.AttemptNode) for es in n.errors for e in es]
+    named += [e for n in plan.walk(saga.plan.body) if isinstance(n, plan.GuardNode) for es in n.errors for e in es]
     loaded = sorted(
         _with_subclasses(Exception), key=lambda k: (issubclass(k, Rejected), k.__module__ == builtins.__name__)
     )

@@ -13,8 +13,8 @@ from stepsaga.cli import inputs
 from stepsaga.cli.output import users_code
 from stepsaga.compiler import Compiled, compile_saga
 from stepsaga.errors import SagaError
-from stepsaga.language.saga import Saga
 from stepsaga.lazy import is_machine
+from stepsaga.saga import Saga
 from stepsaga.serialization import types
 
 _HOOKS = ("setup", "observe", "invariant", "stubs", "replies")

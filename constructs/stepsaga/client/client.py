@@ -29,7 +29,7 @@ from stepsaga.serialization.shapes import conform, encode
 
 if TYPE_CHECKING:
     from stepsaga.client.moves import Move
-    from stepsaga.language.saga import Saga
+    from stepsaga.language.description import SagaDescription
 
 # DescribeExecution does not know Express executions, so the watchdog first looks when one is certain to have ended.
 _EXPRESS_CHECK = 330_000
@@ -66,7 +66,12 @@ class SagaClient:
     """
 
     def __init__(
-        self, machine: str | Backend, *, saga: Saga | None = None, input_model: Any = None, session: Any = None
+        self,
+        machine: str | Backend,
+        *,
+        saga: SagaDescription | None = None,
+        input_model: Any = None,
+        session: Any = None,
     ) -> None:
         if isinstance(machine, str):
             from stepsaga.journal.aws import AwsBackend  # A local run needs no boto3.

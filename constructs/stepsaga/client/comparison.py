@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.values import KEPT, chunk_name
-from stepsaga.language.plan import input_mark
 from stepsaga.protocol.records import Record, ValueItem, finished_mark, mark_name, positions, record_name
-from stepsaga.protocol.wire import Deployment, Outline
+from stepsaga.protocol.wire import Deployment, Outline, kept_name
 from stepsaga.serialization import unset
 from stepsaga.serialization.evolution import field_names, misfit
 
@@ -27,7 +26,15 @@ class _Progress(NamedTuple):
 
 
 class Comparison:
-    """Follows a run's journal through the outline of one version, as a replay would, and notes what does not fit."""
+    """Follows a run's journal through the outline of one version, as a replay would, and notes what does not fit.
+
+    Args:
+        journal: The run's journal.
+        records: Its step records, by sort key.
+        marks: Its decisions, by sort key.
+        own: The version that the run is on, or None if that is deleted.
+        version: The version to compare it with, under the names that the run uses now.
+    """
 
     def __init__(
         self,
@@ -46,6 +53,7 @@ class Comparison:
         self._found: list[str] = []
 
     def differences(self) -> list[str]:
+        """List what the run has recorded that would have another meaning in the version, or none."""
         header, version = self._header, self._version
         self._check_value("the input", header.input, version.opening.input.json_schema)
         if self._is_forward and version.opening.forward_only != (header.status == "committing" and not header.pivot):
@@ -96,7 +104,7 @@ class Comparison:
         return not self._header.closed and not (pivot and pivot.status == "done")
 
     def _unsettled_differences(self, record: Record, step: Outline) -> Iterator[str]:
-        """For a step whose outcome is unknown, or whose result may still arrive from the run's own version."""
+        """Compare a step whose outcome is unknown, or whose result may still arrive from the run's own version."""
         before = self._before.get(record.step)
         if before and record.may_have_effect and _kind_of(before) != _kind_of(step):
             yield f"the outcome of {record.step} is open, and it has become another kind of step; resolve it first"
@@ -120,22 +128,23 @@ class Comparison:
         return self._marks[name].value if name in self._marks else None
 
     def _follow(self, node: Outline, index: str, replayed: bool) -> _Progress:
-        """`replayed` is whether the run will pass here going forward, and so do whatever is not recorded."""
-        match node.kind:
+        """Follow one node. With `replayed` the run will pass it going forward, and do whatever is not recorded."""
+        if node.kept_prefix:
+            name = kept_name(node.kept_prefix, node.name)
+            self._check_value(f"the {name}", self._mark(name, index), node.json_schema)
+        match node.primitive:
             case "step":
                 return self._step(node, index)
             case "sequence":
                 return self._in_order((self._follow(child, index, replayed) for child in node.children), replayed)
             case "parallel":
                 return _together([self._follow(child, index, replayed) for child in node.children])
-            case "saga":
-                built = self._mark(input_mark(node.name), index)
-                self._check_value(f"the input of {node.name}", built, node.json_schema)
+            case "group":
                 return self._follow(node.children[0], index, replayed)._replace(ends=False)
             case "end":
                 return _Progress(ends=True)
         decision = self._mark(node.name, index)
-        if node.kind == "attempt" and decision in (None, KEPT):
+        if node.primitive == "guard" and decision in (None, KEPT):
             body = self._follow(node.children[0], index, replayed)
             return self._in_order(
                 iter([body, _Progress(None, node.name) if decision else _Progress(node.name)]), replayed
@@ -143,11 +152,11 @@ class Comparison:
         if decision is None:
             return _Progress(pending=node.name)
         inside = _Progress()
-        if node.kind == "for_each":
+        if node.primitive == "loop":
             inside = self._loop(node, index, int(decision), replayed)
-        elif node.kind == "when":
+        elif node.primitive == "control" and node.children:
             inside = self._path(node, int(decision), index, replayed)
-        elif node.kind == "attempt":
+        elif node.primitive == "guard":
             self._follow(node.children[0], index, replayed=False)
             inside = self._path(node, int(decision) + 1, index, replayed)
         return inside._replace(passed=inside.passed or node.name)
@@ -178,14 +187,14 @@ class Comparison:
         path, before = word.children[number], self._before.get(word.name)
         if replayed and before:
             others = {step.name for i, other in enumerate(before.children) if i != number for step in other.steps()}
-            if before.label != word.label:
+            if _decides_on_something_else(before, word):
                 self._found.append(f"the run decided on {before.label}, and the condition is now {word.label}")
             elif before.children[number].label != path.label or others & {step.name for step in path.steps()}:
                 self._found.append(f"the path that the run took in '{word.name}' is now another; add new paths last")
         return self._follow(path, index, replayed)
 
     def _loop(self, loop: Outline, index: str, count: int, replayed: bool) -> _Progress:
-        if replayed and (before := self._before.get(loop.name)) and before.label != loop.label:
+        if replayed and (before := self._before.get(loop.name)) and _decides_on_something_else(before, loop):
             self._found.append(f"the run has stored the items of {before.label}, and the loop is now over {loop.label}")
         for chunk in self._journal.query(ValueItem, chunk_name(loop.name, index, 0).removesuffix("0#")).values():
             for item in unset.parse(self._journal.fetch(chunk.value or "[]")):
@@ -200,6 +209,13 @@ class Comparison:
         return _together(items)
 
 
+def _decides_on_something_else(before: Outline, now: Outline) -> bool:
+    """Tell whether a word's condition, or the list that a loop runs over, differs between two versions."""
+    old, new = (node.condition or node.items for node in (before, now))
+    # A predicate function has only its label, and so has every word in version 1 of definitions.
+    return old != new if old and new else before.label != now.label
+
+
 def _together(parts: list[_Progress]) -> _Progress:
     return _Progress(
         next((part.pending for part in parts if part.pending), None),
@@ -209,7 +225,7 @@ def _together(parts: list[_Progress]) -> _Progress:
 
 def named_nodes(outline: Outline) -> list[Outline]:
     """List the steps and words that can have items in the journal."""
-    return [node for node in outline.walk() if node.kind not in ("sequence", "parallel", "end")]
+    return [node for node in outline.walk() if node.primitive not in ("sequence", "parallel", "end")]
 
 
 def _kind_of(step: Outline) -> tuple[bool, bool, bool]:

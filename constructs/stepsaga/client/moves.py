@@ -3,23 +3,27 @@
 The check needs only the journal and the outlines that definitions carry, so it works without the saga's code.
 """
 
-import re
 from collections import Counter
-from typing import Any
 
 from stepsaga.client.comparison import Comparison, named_nodes
 from stepsaga.journal.backward import is_owed
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.renames import Translation
-from stepsaga.language.plan import input_mark
 from stepsaga.protocol.records import Header, ValueItem, finished_mark
-from stepsaga.protocol.wire import Deployment, Outline
+from stepsaga.protocol.sources import renamed
+from stepsaga.protocol.wire import Deployment, Outline, kept_name
 
 _REMEMBERED_MOVES = 5
 
 
 class Move:
-    """One run beside the version `target`. `own` is the version that the run is on, or None if that is deleted."""
+    """The move of one run to another version.
+
+    Args:
+        journal: The run's journal.
+        own: The version that the run is on, or None if that is deleted.
+        target: The version to move it to.
+    """
 
     def __init__(self, journal: Journal, own: Deployment | None, target: Deployment) -> None:
         self._journal, self._own, self._target = journal, own, target
@@ -36,6 +40,8 @@ class Move:
     def obstacles(self) -> list[str]:
         """List the differences that forbid the move."""
         header, target = self._journal.header, self._target
+        if target.is_from_newer_release or (self._own and self._own.is_from_newer_release):
+            return ["a newer release of stepsaga compiled one of the two versions; upgrade stepsaga to compare them"]
         is_forward = not header.is_rolling_back and not header.closed
         if not is_forward and not any(is_owed(header, record) for record in self._records.values()):
             return []
@@ -46,8 +52,7 @@ class Move:
         ]
         if target.version < 2 and (header.salted or any(name != stored for name, stored in self._renames())):
             found.append("it was built by stepsaga 0.1.0, which would give the run other idempotency keys")
-        renamed = target.model_copy(update={"outline": _renamed(target.outline, Translation(self._names))})
-        found += self._compared_with(renamed)
+        found += self._compared_with(target.replace(outline=_renamed(target.outline, Translation(self._stored_as))))
         # What the run's own version would be blamed for too, such as an inexact schema, is no difference.
         usual = set(self._compared_with(self._own)) if self._own else set()
         return [difference for difference in dict.fromkeys(found) if difference not in usual]
@@ -55,16 +60,29 @@ class Move:
     def _compared_with(self, version: Deployment) -> list[str]:
         return Comparison(self._journal, self._records, self._marks, self._own, version).differences()
 
+    @property
+    def _stored_as(self) -> dict[str, str]:
+        """For each name under which the target stores items, the name under which the run finds them now."""
+        nodes = named_nodes(self._target.outline)
+        return {
+            name: current
+            for node in nodes
+            for name, current in zip(_words(node, node.name), _words(node, self._names[node.name]), strict=True)
+        }
+
     def _renames(self) -> list[list[str]]:
         pairs = [list(pair) for pair in self._journal.header.renames]
-        for node in named_nodes(self._target.outline):
-            for name, current in zip(_words(node, node.name), _words(node, self._names[node.name]), strict=True):
-                if name != current:
-                    pairs = [*(pair for pair in pairs if pair[0] != name), [name, self._journal.stored_name(current)]]
+        for name, current in self._stored_as.items():
+            if name != current:
+                pairs = [*(pair for pair in pairs if pair[0] != name), [name, self._journal.stored_name(current)]]
         return pairs
 
     def header(self, is_taken_back: bool) -> Header:
-        """Return the header that pins the run to exactly the version that was checked."""
+        """Return the header that pins the run to exactly the version that was checked.
+
+        Args:
+            is_taken_back: The move returns the run to the version that it was last moved from.
+        """
         header = self._journal.header
         in_target = Translation({current: name for name, current in self._names.items()})
         header = header.replace(renames=self._renames(), pivot=header.pivot and in_target.item_name(header.pivot))
@@ -78,11 +96,15 @@ class Move:
 
 def _words(node: Outline, name: str) -> list[str]:
     """List the names under which a step or a word stores items, if it is called `name`."""
-    return [name, *{"for_each": [finished_mark(name)], "saga": [input_mark(name)]}.get(node.kind, [])]
+    kept = [kept_name(node.kept_prefix, name)] if node.kept_prefix else []
+    return [name, *kept, *([finished_mark(name)] if node.primitive == "loop" else [])]
 
 
 def _renamed(node: Outline, names: Translation) -> Outline:
-    """Return an outline with other names, in the text of its conditions too."""
-    label = re.sub(r"(?<=ref\()[\w.-]+(?=\))", lambda root: names.word(root[0]), node.label)
-    changes: dict[str, Any] = {"label": label, "children": [_renamed(child, names) for child in node.children]}
-    return node.model_copy(update=changes | {"name": names.word(node.name)})
+    """Return an outline with other names, in its conditions and its loops' items too."""
+    return node.replace(
+        name=names.word(node.name),
+        condition=renamed(node.condition, names.word),
+        items=renamed(node.items, names.word),
+        children=[_renamed(child, names) for child in node.children],
+    )

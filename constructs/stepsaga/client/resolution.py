@@ -26,7 +26,7 @@ def find(journal: Journal, outline: Outline | None, name: str, index: str) -> tu
         raise SagaError(f"{name} is inside {step.depth} for_each, so it needs that many item numbers")
     if step.phase != "after":
         raise Refused(f"{name} was never claimed, so it had no effect; resume the run")
-    loops = [node for node in outline.walk() if node.kind == "for_each" and step in node.steps()]
+    loops = [node for node in outline.walk() if node.primitive == "loop" and step in node.steps()]
     for depth, (loop, item) in enumerate(zip(loops, positions(index), strict=True)):
         (count,) = journal.read(ValueItem, mark_name(loop.name, outer(index, depth)))
         if item < 0 or (count and item >= int(count.value or 0)):

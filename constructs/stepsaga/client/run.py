@@ -7,14 +7,16 @@ from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
 
+from stepsaga.errors import UnknownValue
 from stepsaga.journal.dead_letters import Owed, list_owed, moment
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.recovery import own_version
 from stepsaga.journal.values import Values
-from stepsaga.language.saga import Saga
+from stepsaga.language.description import SagaDescription
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.records import Record, positions
+from stepsaga.protocol.sources import Source
 from stepsaga.protocol.wire import Outline
 from stepsaga.serialization import types
 
@@ -66,7 +68,9 @@ class Run:
     Values have the saga's own types if the client was given the saga, and are plain JSON values otherwise.
     """
 
-    def __init__(self, journal: Journal, outline: Outline, saga: Saga | None, backend: Backend | None = None) -> None:
+    def __init__(
+        self, journal: Journal, outline: Outline, saga: SagaDescription | None, backend: Backend | None = None
+    ) -> None:
         header = self._header = journal.header
         self._journal = journal
         self._plan = saga.plan if saga else None
@@ -125,11 +129,19 @@ class Run:
 
     @cached_property
     def output(self) -> Any:
-        """The saga's `output`, once the run is completed."""
+        """The saga's `output`, once the run is completed. Raises SagaError if only a newer stepsaga can read it."""
         if not self._header.output:
             return None
-        text = Values(self._journal).text(from_json(self._header.output))
+        text = Values(self._journal).text(Source.parse(from_json(self._header.output)))
         return self._typed(self._plan.output_type if self._plan else Any, text)
+
+    @property
+    def shown_output(self) -> Any:
+        """The output for a report, in which a note stands in for one that only a newer stepsaga can read."""
+        try:
+            return self.output
+        except UnknownValue as error:
+            return f"({error})"
 
     @cached_property
     def steps(self) -> list[StepRun]:
@@ -181,7 +193,9 @@ class Run:
         """
         names = ["saga", "key", "status", "outcome", "failure", "stuck_on", "started_at", "ended_at"]
         names += ["execution", "output", "results", "compensated", "steps", "owed"] if details else []
-        data: dict[str, Any] = to_jsonable_python({name: getattr(self, name) for name in names})
+        data: dict[str, Any] = to_jsonable_python(
+            {name: self.shown_output if name == "output" else getattr(self, name) for name in names}
+        )
         return data
 
 

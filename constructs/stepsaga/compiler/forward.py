@@ -1,302 +1,283 @@
-"""Compiler: the forward path. Each node is added after the one that follows it, so it knows where it leads."""
+"""Compiler: the forward path. Each node is added after the one that follows it, so that it knows where it leads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stepsaga.compiler import states
-from stepsaga.compiler.builder import Builder, call_in
+from stepsaga.compiler import history, states
+from stepsaga.compiler.builder import Builder
 from stepsaga.compiler.chain import Chain
-from stepsaga.compiler.external import bracket, can_record
-from stepsaga.compiler.manifest import CONTROL, Site
-from stepsaga.compiler.states import COMPLETED, EVERYTHING, TOO_LARGE, Block, State
+from stepsaga.compiler.expressions import CAUGHT_AS_TEXT, INPUT, catch_failure, from_input, template
+from stepsaga.compiler.external import can_record, compile_external_call
+from stepsaga.compiler.manifest import Site
+from stepsaga.compiler.states import COMPLETED, EVERYTHING, TOO_LARGE, Block, Catcher, Invoke, State, error_names
 from stepsaga.language import plan
 from stepsaga.language.plan import Node, SequenceNode, StepNode
 from stepsaga.language.retry import seconds
 from stepsaga.language.steps import ParticipantStep
-from stepsaga.protocol import signals, wire
+from stepsaga.protocol import operations, signals
+from stepsaga.protocol.operations import Operation, Proceed
 from stepsaga.protocol.records import finished_mark, mark_name, record_name
+from stepsaga.protocol.sources import Constant
+from stepsaga.protocol.wire import Ending, StepRules
 from stepsaga.serialization import types
 
-Target = str | wire.Ending
-"""A state's name, or the end of the run."""
+Next = str | Ending
+"""What comes next: a state's name, or the end of the run."""
 
 # Their numbers must fit one state's input beside the carry.
 MOST_DISTRIBUTED_ITEMS = 25_000
-_BRANCH_CAUSE = '{% $string({"error": $states.input.error, "halted": $states.input.halted}) %}'
-_REJECTED = states.names(signals.Rejected)
+_REJECTED = error_names(signals.Rejected)
+_MOST_REPEATS = 10_000
 
 
 @dataclass(frozen=True)
 class Forward:
+    """Adds the forward path to one block. Each method takes what comes next, and returns where its states begin."""
+
     builder: Builder
     block: Block
     on_failure: Callable[[Node, bool], str]
-    """Where a node's failure leads, given whether it was a rejection."""
+    """Gives the state that a node's failure leads to, given whether it was a rejection."""
     halt: str
     """Where an attempt that cannot be undone leads."""
     read_later: frozenset[str]
-    end: str | None = None
-    """Where `end` leads in a nested saga that the run goes on from."""
-    ending: wire.Ending | None = None
-    """How the run ends, if `end` belongs to a nested saga that is its last step."""
+    """The steps whose results something on the forward path reads."""
+    after_group: Next | None = None
+    """Where an ending leads in the enclosing group. None outside any, where it completes the run."""
     depth: int = 0
     loops: int = 1
+    """How many loops share the history at this depth."""
     guards: tuple[tuple[str, int], ...] = ()
+    """The enclosing attempts, each with its loop depth."""
 
-    def sequence(self, sequence: SequenceNode, then: Target) -> Target:
+    def sequence(self, sequence: SequenceNode, then: Next) -> Next:
+        """Add the states of `sequence`."""
         following: Node | None = None
         for node in reversed(sequence.nodes):
             then = self._node(node, then, following)
             following = node
         return then
 
-    def land(self, target: Target, node: Node) -> str:
-        """A state to lead to. Only an invocation can complete the run."""
-        if isinstance(target, str):
-            return target
-        label = f"Complete as {target.outcome}" if (target.outcome or "").isidentifier() else "Complete"
-        return self.control(label.encode("ascii", "ignore").decode(), "pass", node, COMPLETED, ends=target)
+    def state_for(self, then: Next, node: Node) -> str:
+        """Return the name of a state for `then`, which follows `node`. Only an invocation can complete the run."""
+        if isinstance(then, str):
+            return then
+        title = f"Complete as {then.outcome}" if (then.outcome or "").isidentifier() else "Complete"
+        return self.control(title.encode("ascii", "ignore").decode(), Proceed(ends=then), "", node, COMPLETED)
 
-    def control(self, label: str, op: wire.Op, node: Node, then: str, **fields: Any) -> str:
-        name = self.builder.names.new(label)
-        catcher = states.catch_failure(
-            [EVERYTHING], self.on_failure(node, False), getattr(node, "name", None), self.depth
-        )
-        self.block[name] = self.builder.invoke(op, then, [catcher], **fields)
+    def control(self, title: str, operation: Operation, comment: str, node: Node, then: str) -> str:
+        """Add a state called `title`, in which the control function performs `operation` on behalf of `node`."""
+        return self._add(title, self.builder.invoke(operation, comment, then, [self._catch_all(node)]))
+
+    def invocation(self, name: str) -> Invoke:
+        """Return the state called `name`, which is known to be an invocation."""
+        state = self.block.states[name]
+        assert isinstance(state, Invoke)
+        return state
+
+    def _add(self, title: str, state: State) -> str:
+        name = self.builder.names.new(title)
+        self.block.states[name] = state
         return name
 
-    def _node(self, node: Node, then: Target, following: Node | None) -> Target:
+    def _catch_all(self, node: Node) -> Catcher:
+        return catch_failure([EVERYTHING], self.on_failure(node, False), node.name, self.depth)
+
+    def _node(self, node: Node, then: Next, following: Node | None) -> Next:
         match node:
             case StepNode():
-                return self._step(node, then, following if isinstance(following, StepNode) else None)
+                return self._step(node, then, following)
+            case plan.ControlNode():
+                entry = self._choice(node.title, node, node.paths, then) if node.paths else self.state_for(then, node)
+                for stage in reversed(node.stages):
+                    entry = self._stage(stage, node, entry)
+                return entry
             case plan.ParallelNode():
-                branches = [self._branch(branch, f"branch {_first(branch)}", self.depth) for branch in node.branches]
-                return self._fan_out(node, {"Type": "Parallel", "Branches": branches, "Output": states.INPUT}, then)
+                return self._parallel(node, then)
             case plan.LoopNode():
                 return self._loop(node, then)
-            case plan.WhenNode():
-                return self._when(node, then)
-            case plan.AttemptNode():
-                return self._attempt(node, then)
-            case plan.NestedNode():
-                return self._nested(node, then)
-            case plan.WaitNode():
-                return self._wait(node, then)
-            case plan.EndNode():
-                return self.end or self.ending or wire.Ending(outcome=node.outcome, output=node.output)
+            case plan.GuardNode():
+                return self._guard(node, then)
+            case plan.GroupNode():
+                return self._group(node, then)
+        return self.after_group or Ending(node.name, self.builder.plan.output)
 
-    def _wait(self, node: plan.WaitNode, then: Target) -> str:
-        name = self.builder.names.new(_title(node.name))
-        self.block[name] = states.pause(self.land(then, node))
-        fields: dict[str, Any] = {"name": node.name, "source": node.until, "is_time": node.is_time}
-        timing = self.control(f"Time {node.name}", "sleep", node, name, **fields)
-        if "literal" not in node.until:
-            yearly = {"IntervalSeconds": signals.LONGEST_WAIT, "BackoffRate": 1, "MaxAttempts": 10_000}
-            self.block[timing]["Retry"].insert(1, {"ErrorEquals": states.names(signals.Waiting), **yearly})
-        return timing
+    def _stage(self, stage: plan.Stage, node: Node, then: str) -> str:
+        if isinstance(stage, plan.Perform):
+            name = self.control(stage.title, stage.operation, stage.comment, node, then)
+            if stage.repeat:
+                signal, interval = stage.repeat
+                retrier = states.Retrier(error_names(signal), _MOST_REPEATS, interval, backoff=1)
+                self.invocation(name).patient_retriers.insert(0, retrier)
+            return name
+        if isinstance(stage, plan.PauseUntilWoken):
+            over = [*error_names(signals.Done), "States.Timeout"]
+            catchers = [Catcher(over, then), self._catch_all(node)]
+            state = self.builder.invoke(stage.operation, stage.comment, then, catchers, final=over)
+            state.waits_for_token = True
+            return self._add(stage.title, state)
+        return self._add(stage.title, states.Wait(comment=stage.comment, next=then))
 
-    def _step(self, node: StepNode, then: Target, following: StepNode | None) -> str:
+    def _choice(self, title: str, node: Node, paths: Sequence[SequenceNode], then: Next) -> str:
+        """Add the paths, and a Choice among them by the number that an earlier operation left in the carry."""
+        entries = [self.state_for(self.sequence(path, then), node) for path in paths]
+        if len(entries) == 1:
+            return entries[0]
+        rules = [(f"$states.input.carry.choice = {number}", entry) for number, entry in enumerate(entries[:-1])]
+        return self._add(title, states.Choice(comment="Takes the recorded path.", rules=rules, default=entries[-1]))
+
+    def _step(self, node: StepNode, then: Next, following: Node | None) -> str:
         builder, call = self.builder, node.action
-        # One fence is enough to stop a line of steps; items and attempts have claims that look at more.
-        has_door = following and following.phase != "pivot" and not self.depth and not self.guards
-        rules = wire.StepRules(
+        rules = StepRules(
             name=node.name,
             attempts=call.retry.attempts,
             rank=builder.ranks[node] if node.compensation else 0,
             phase=node.phase,
             guards=dict(self.guards),
-            door=following.name if following and has_door else None,
+            next_step=self._next_step_hint(following),
             key_lifetime=None if node.probe is not None or node.step.read_only else seconds(node.step.key_lifetime),
         )
         ends, target = (None, then) if isinstance(then, str) else (then, COMPLETED)
+        catchers = [self._catch_all(node)]
+        if (rejected := self.on_failure(node, True)) != catchers[0].next:
+            catchers.insert(0, catch_failure(_REJECTED, rejected, node.name, self.depth))
+        if isinstance(node.step, ParticipantStep):
+            return self._participant_step(node, node.step, rules, target, ends, catchers)
 
-        def catchers() -> list[State]:
-            rejected, failed = self.on_failure(node, True), self.on_failure(node, False)
-            direct = [states.catch_failure(_REJECTED, rejected, node.name, self.depth)] if rejected != failed else []
-            return [*direct, states.catch_failure([EVERYTHING], failed, node.name, self.depth)]
+        # If an attempt's first state failed to record the call, the run would go on without that record.
+        if not can_record(self.block.states.get(target), node) or target in builder.guard_starts:
+            target = self.control(f"Record {node.name}", Proceed(ends=ends), "", node, target)
+        return compile_external_call(
+            builder, self.block, node, call, rules, title=node.name, recorder=target, catchers=catchers, final=_REJECTED
+        )
 
-        if not isinstance(node.step, ParticipantStep):
-            # If an attempt's first state failed to record the call, the run would go on without that record.
-            if not can_record(self.block.get(target), node) or target in builder.attempt_starts:
-                target = self.control(f"Record {node.name}", "pass", node, target, ends=ends)
-            return bracket(
-                builder,
-                self.block,
-                node,
-                call,
-                rules,
-                label=node.name,
-                recorder=target,
-                catchers=catchers,
-                final=_REJECTED,
-            )
+    def _next_step_hint(self, following: Node | None) -> str | None:
+        """Return the name of the step that follows, if it may be claimed without a look at the header.
 
+        Blocking one step is enough to stop a plain line of steps. The claims of the pivot, of a loop's items and of an
+        attempt's steps must look at more.
+        """
+        is_plain = isinstance(following, StepNode) and following.phase != "pivot" and not self.depth and not self.guards
+        return following.name if following and is_plain else None
+
+    def _participant_step(
+        self,
+        node: StepNode,
+        step: ParticipantStep[..., Any],
+        rules: StepRules,
+        then: str,
+        ends: Ending | None,
+        catchers: list[Catcher],
+    ) -> str:
+        builder, call = self.builder, node.action
         name = builder.names.new(node.name)
         builder.sites[name] = Site(node.name, "action", call.name, False, call.timeout or 0)
-        own: dict[str, Any] = {
-            "function": builder.function_of(node.step),
-            "timeout": call.timeout,
-            "final": _REJECTED,
-            "step": rules,
-            "known_as": node.step.origin.name,
-        }
-        settling: dict[str, Any] = {"ends": ends, "keep": node.name in self.read_later}
+        own: dict[str, Any] = {"function": builder.function_of(step), "timeout": call.timeout, "final": _REJECTED}
+        function, keep = step.origin.name, node.name in self.read_later
+        act = operations.Act(step=rules, function=function, args=call.arguments, probe=node.probe, keep=keep, ends=ends)
         if node.reply_within:
-            target = self._await_reply(node, builder.invoke("collect", target, catchers(), **own, **settling), rules)
-            settling = {
-                "reply_within": node.reply_within,
-                "reply_schema": types.schema_of(node.returns),
-                "irreversible": node.phase != "before" and not (node.step.read_only or node.step.no_undo),
-            }
-        self.block[name] = builder.invoke(
-            "act",
-            target,
-            catchers(),
-            retry=call.retry,
-            patient=node.phase != "before",
-            args=call.arguments,
-            probe=node.probe,
-            **own,
-            **settling,
-        )
-        if node.step.options.get("exactly_once"):
-            self.block[name]["Arguments"]["Payload"]["retries"] = "{% $states.context.State.RetryCount %}"
+            collect = operations.Collect(step=rules, function=function, keep=keep, ends=ends)
+            comment = "Records the reply, or that none came."
+            then = self._add(f"Collect {node.name}", builder.invoke(collect, comment, then, catchers, **own))
+            listen = plan.PauseUntilWoken(f"Await {node.name}", "Waits for the reply.", operations.Listen(step=rules))
+            then = self._stage(listen, node, then)
+            irreversible = node.phase != "before" and not (step.read_only or step.no_undo)
+            callback = operations.Callback(node.reply_within, types.schema_of(node.returns), irreversible)
+            act = act.replace(callback=callback, keep=False, ends=None)
+        patient = node.phase != "before"
+        state = builder.invoke(act, f"Runs {call.name}.", then, catchers, retry=call.retry, patient=patient, **own)
+        state.counts_retries = step.options.get("exactly_once", False)
+        self.block.states[name] = state
         return name
 
-    def _await_reply(self, node: StepNode, collecting: State, rules: wire.StepRules) -> str:
-        name, collect = map(self.builder.names.new, (f"Await {node.name}", f"Collect {node.name}"))
-        over = [*states.names(signals.Done), "States.Timeout"]
-        failed = states.catch_failure([EVERYTHING], self.on_failure(node, False), node.name, self.depth)
-        state = self.builder.invoke("listen", collect, [states.catch(over, collect), failed], final=over, step=rules)
-        state.update(
-            Resource=f"{states.INVOKE}.waitForTaskToken",
-            TimeoutSeconds="{% $states.input.seconds %}",
-            Output=states.INPUT,
-        )
-        state["Arguments"]["Payload"]["token"] = "{% $states.context.Task.Token %}"
-        self.block.update({name: state, collect: collecting})
-        return name
+    def _branch(self, sequence: SequenceNode, subject: str, loop: plan.LoopNode | None = None) -> Block:
+        """Return a branch, or the body of `loop`. A failure leaves it by a Fail state, with what the Catch saw."""
+        done, failed = map(self.builder.names.new, (f"Finished {subject}", f"Failed in {subject}"))
+        block = Block()
+        block.states[done] = states.Succeed(comment="Ends the branch.", output=lambda _: {})
+        comment = "Passes the failure out of the branch."
+        block.states[failed] = states.Fail(comment=comment, error=signals.BRANCH_FAILED, cause=CAUGHT_AS_TEXT)
+        inner = replace(self, block=block, on_failure=lambda *_: failed, halt=failed)
+        if loop:
+            inner = replace(inner, depth=self.depth + 1, loops=history.inline_loops(sequence))
+            if not isinstance(sequence.nodes[-1], StepNode):
+                note = Proceed(name=loop.name, binds=operations.Binding(finished_mark(loop.name), Constant("true")))
+                done = inner.control(f"Note {subject}", note, "", loop, done)
+        block.start = inner.state_for(inner.sequence(sequence, done), sequence.nodes[0])
+        return block
 
-    def _branch(self, sequence: SequenceNode, label: str, depth: int, finish: plan.LoopNode | None = None) -> State:
-        """A failure leaves a branch through its Fail state, which passes on what the Catch saw."""
-        done, failed = map(self.builder.names.new, (f"Finished {label}", f"Failed in {label}"))
-        block: Block = {
-            done: {"Type": "Succeed", "Output": {}},
-            failed: {"Type": "Fail", "Error": signals.BRANCH_FAILED, "Cause": _BRANCH_CAUSE},
-        }
-        loops = self.loops if depth == self.depth else count_loops(sequence)
-        inner = replace(self, block=block, on_failure=lambda *_: failed, halt=failed, depth=depth, loops=loops)
-        then = done
-        if finish:
-            note = wire.Binding(name=finished_mark(finish.name), source={"literal": "true"})
-            then = inner.control(f"Note {label}", "pass", finish, done, binds=[note])
-        return states.assemble_branch(block, str(inner.sequence(sequence, then)), done)
-
-    def _fan_out(self, node: plan.ParallelNode | plan.LoopNode, state: State, then: Target) -> str:
-        name, failed = self.builder.names.new(_title(node.name)), self.on_failure(node, False)
+    def _fan_in(self, node: Node, then: Next) -> dict[str, Any]:
+        """Return the fields by which the Parallel or Map state of `node` leads on."""
+        failed = self.on_failure(node, False)
+        from_branch = template("$merge([$states.input, $parse($states.errorOutput.Cause)])")
         catchers = [
-            states.catch(
-                [signals.BRANCH_FAILED], failed, "{% $merge([$states.input, $parse($states.errorOutput.Cause)]) %}"
-            ),
-            *(states.catch_failure([error], failed, node.name, self.depth) for error in (TOO_LARGE, EVERYTHING)),
+            Catcher([signals.BRANCH_FAILED], failed, output=from_branch),
+            *(catch_failure([error], failed, node.name, self.depth) for error in (TOO_LARGE, EVERYTHING)),
         ]
-        self.block[name] = {**state, "Catch": catchers, "Next": self.land(then, node)}
-        return name
+        return {"catchers": catchers, "next": self.state_for(then, node)}
 
-    def _loop(self, node: plan.LoopNode, then: Target) -> str:
+    def _parallel(self, node: plan.ParallelNode, then: Next) -> str:
+        branches = [self._branch(branch, f"branch {_first_name(branch)}") for branch in node.branches]
+        comment = "Runs the branches at once."
+        state = states.Parallel(comment=comment, branches=branches, output=INPUT, **self._fan_in(node, then))
+        return self._add(node.title, state)
+
+    def _loop(self, node: plan.LoopNode, then: Next) -> str:
+        state = states.Map(
+            comment="Runs the body for each item that is not finished.",
+            body=self._branch(node.body, f"item of {node.name}", node),
+            max_concurrency=node.max_concurrency,
+            distributed=node.distributed,
+            output=from_input("carry", "index"),
+            **self._fan_in(node, then),
+        )
         last = node.body.nodes[-1]
-        body = self._branch(
-            node.body, f"item of {node.name}", self.depth + 1, None if isinstance(last, StepNode) else node
-        )
-        output = {"carry": "{% $states.input.carry %}", "index": "{% $states.input.index %}"}
-        mapped = self._fan_out(
-            node, {**states.loop(body, node.max_concurrency, node.distributed), "Output": output}, then
-        )
-        loop = wire.Loop(
-            most=MOST_DISTRIBUTED_ITEMS if node.distributed else None,
-            events=_events(node.body) + (2 if isinstance(last, StepNode) else 7),
-            among=max(self.loops, 1),
-            last=record_name(last.name, "") if isinstance(last, StepNode) else mark_name(finished_mark(node.name), ""),
-            s3_items=self.builder.shape(node.item_type, self.builder.functions[CONTROL]) if node.in_s3 else None,
-        )
-        return self.control(f"Plan {node.name}", "plan", node, mapped, name=node.name, source=node.items, loop=loop)
-
-    def _paths(self, label: str, node: Node, paths: list[SequenceNode], then: Target) -> str:
-        entries = [self.land(self.sequence(path, then), node) for path in paths]
-        if len(entries) == 1:
-            return entries[0]
-        name = self.builder.names.new(label)
-        rules = [(f"$states.input.carry.choice = {i}", entry) for i, entry in enumerate(entries[:-1])]
-        self.block[name] = states.choice(rules, entries[-1])
-        return name
-
-    def _when(self, node: plan.WhenNode, then: Target) -> str:
-        chosen = self._paths(_title(node.name), node, [node.then, node.otherwise], then)
-        return self.control(
-            f"Decide {node.name}", "choose", node, chosen, name=node.name, test=self.builder.test(node.condition)
-        )
-
-    def _attempt(self, node: plan.AttemptNode, then: Target) -> Target:
-        builder, divert = self.builder, self.builder.names.new(f"Divert {node.name}")
-        paths = self._paths(f"Choose path of {node.name}", node, node.paths, then)
-        undo = Chain(builder, self.block, self.halt, self.depth, attempt=node.name).sequence(node.body, paths)
-        kept = states.catch(
-            states.names(signals.Done), self.land(then, node), '{% $merge([$states.input, {"error": null}]) %}'
-        )
-        self.block[divert] = builder.invoke(
-            "divert",
-            undo,
-            [kept, states.catch([EVERYTHING], self.on_failure(node, False))],
+        operation = operations.PlanLoop(
             name=node.name,
-            paths=[wire.Path(errors=errors) for errors in node.errors],
-            steps=[step.name for step in plan.steps_in(node.body)],
+            items=node.items,
+            last=record_name(last.name, "") if isinstance(last, StepNode) else mark_name(finished_mark(node.name), ""),
+            events=history.events_per_item(node),
+            among=max(self.loops, 1),
+            most=MOST_DISTRIBUTED_ITEMS if node.distributed else None,
+            s3_items=self.builder.plan.code.shape(node.item_type) if node.in_s3 else None,
         )
+        comment = "Stores the items, and lists those that are not finished."
+        return self.control(f"Plan {node.name}", operation, comment, node, self._add(node.title, state))
+
+    def _guard(self, node: plan.GuardNode, then: Next) -> Next:
+        builder = self.builder
+        paths = self._choice(f"Choose path of {node.name}", node, node.paths, then)
+        undo = Chain(builder, self.block, self.halt, self.depth, attempt=node.name).sequence(node.body, paths)
+        after = self.state_for(then, node)
+        steps = [step.name for step in plan.steps_in(node.body)]
+        diverting = builder.invoke(
+            operations.Divert(name=node.name, paths=list(map(operations.ErrorPath, node.errors)), steps=steps),
+            "Records the path for the error, after which the attempt's steps are undone.",
+            undo,
+            [
+                Catcher(error_names(signals.Done), after, {"error": "null"}),
+                Catcher([EVERYTHING], self.on_failure(node, False)),
+            ],
+        )
+        divert = self._add(f"Divert {node.name}", diverting)
         inside = replace(self, on_failure=lambda *_: divert, guards=(*self.guards, (node.name, self.depth)))
-        keep = inside.control(f"Keep {node.name}", "keep", node, kept["Next"], name=node.name)
-        start = str(inside.sequence(node.body, keep))
-        builder.attempt_starts.add(start)
+        comment = "Records that the attempt succeeded."
+        keep = inside.control(f"Keep {node.name}", operations.Keep(name=node.name), comment, node, after)
+        start = inside.state_for(inside.sequence(node.body, keep), node)
+        builder.guard_starts.add(start)
         return start
 
-    def _nested(self, node: plan.NestedNode, then: Target) -> Target:
-        inner = replace(self, end=then) if isinstance(then, str) else replace(self, end=None, ending=then)
-        entry = inner.sequence(node.body, then)
-        if node.input is None:
+    def _group(self, node: plan.GroupNode, then: Next) -> Next:
+        entry = replace(self, after_group=then).sequence(node.body, then)
+        if node.binding is None:
             return entry
-        if isinstance(entry, str) and isinstance(node.body.nodes[0], StepNode):
-            state = self.block[entry]
-        else:
-            entry = self.control(f"Enter {node.name}", "pass", node, self.land(entry, node))
-            state = self.block[entry]
-        shape = self.builder.shape(node.input_type, self.builder.function_in(state))
-        binding = wire.Binding(name=plan.input_mark(node.name), source=node.input, shape=shape)
-        call_in(state)["binds"] = [wire.quoted(binding.model_dump(mode="json"))]
+        if not (isinstance(entry, str) and isinstance(node.body.nodes[0], StepNode)):
+            entry = self.control(f"Enter {node.name}", Proceed(name=node.name), "", node, self.state_for(entry, node))
+        state = self.invocation(entry)
+        state.operation = state.operation.replace(binds=node.binding)
         return entry
 
 
-def _title(name: str) -> str:
-    word, _, rest = name.partition(" ")
-    return f"{word.replace('_', ' ').capitalize()} {rest}".strip() if "." not in word else f"Wait in {name}"
-
-
-def _first(sequence: SequenceNode) -> str:
+def _first_name(sequence: SequenceNode) -> str:
     return next((node.name for node in plan.walk(sequence) if not isinstance(node, plan.EndNode)), "")
-
-
-def count_loops(sequence: SequenceNode) -> int:
-    """How many inline loops share one level's history."""
-    return sum(
-        (not node.distributed) if isinstance(node, plan.LoopNode) else sum(map(count_loops, plan.children(node)))
-        for node in sequence.nodes
-    )
-
-
-def _events(sequence: SequenceNode) -> int:
-    """History events when all goes well: 5 for an invocation, 6 for a callback, 2 for other states."""
-    total = 0
-    for node in sequence.nodes:
-        if isinstance(node, StepNode):
-            total += 15 if not isinstance(node.step, ParticipantStep) else 16 if node.reply_within else 5
-        else:
-            total += 9 + (0 if isinstance(node, plan.LoopNode) else sum(map(_events, plan.children(node))))
-    return total

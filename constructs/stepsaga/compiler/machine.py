@@ -3,133 +3,131 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from stepsaga.compiler import states
-from stepsaga.compiler.builder import Builder, catch_first
+from pydantic_core import to_json
+
+from stepsaga.compiler import history, states
+from stepsaga.compiler.builder import COMPENSATED, DECLINED, FINISH, ROLL_BACK, SEND_LETTER, STUCK, Builder, polling
 from stepsaga.compiler.chain import Chain, links
-from stepsaga.compiler.external import resolve_task
-from stepsaga.compiler.forward import Forward, count_loops
-from stepsaga.compiler.manifest import CONTROL, Compiled
-from stepsaga.compiler.outline import outline
-from stepsaga.compiler.states import (
-    COMPENSATED,
-    COMPLETED,
-    DECLINED,
-    EVERYTHING,
-    FINISH,
-    ROLL_BACK,
-    STUCK,
-    Block,
-    State,
-)
+from stepsaga.compiler.emit import as_text, emit
+from stepsaga.compiler.expressions import CAUGHT_AS_TEXT, catch_failure, catch_halt, template
+from stepsaga.compiler.forward import Forward
+from stepsaga.compiler.manifest import Compiled
+from stepsaga.compiler.outline import outline_of
+from stepsaga.compiler.states import EVERYTHING, Block, Catcher, Invoke, Json, error_names
+from stepsaga.compiler.targets import Targets
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language import plan
+from stepsaga.language.description import SagaDescription
 from stepsaga.language.plan import Node, StepNode, steps_in
-from stepsaga.language.saga import Saga
-from stepsaga.protocol import signals, wire
+from stepsaga.protocol import operations, signals, wire
+from stepsaga.protocol.codec import Wire
+from stepsaga.protocol.conditions import Predicate
+from stepsaga.protocol.sources import StepResult
+from stepsaga.protocol.wire import Placeholder
 
-# Step Functions allows 1 MiB, and substitutions are longer than their placeholders.
-_LARGEST_DEFINITION = 2**20
+# A request to Step Functions may have 1 MiB, and carries the definition as an escaped string. Substitutions are longer
+# than their placeholders, and the construct adds the names of its policies.
+_LARGEST_REQUEST = 2**20
+_REST_OF_REQUEST = 8_000
 _SUBSTITUTION_GROWTH = 70
-_NOT_OURS = states.names(signals.InvalidInput, signals.KeyConflict, signals.Superseded)
-SEND_LETTER = wire.DESCRIBING_STATE
+_DECLINE = Catcher(
+    error_names(signals.InvalidInput, signals.KeyConflict, signals.Superseded),
+    DECLINED,
+    output=template("$states.errorOutput"),
+)
 
 
 def compile_saga(
-    saga: Saga,
+    saga: SagaDescription,
     *,
     bindings: Mapping[str, Any] | None = None,
     payloads: Literal["inline", "journal"] = "inline",
     outbox: bool = True,
     express: bool = False,
-    render: Callable[[Any], State] = lambda task: task.to_state_json(),
+    render: Callable[[Any], Json] = lambda task: task.to_state_json(),
 ) -> Compiled:
-    """`render` turns a CDK task into its state. `express` refuses what an Express machine cannot run."""
+    """Compile a saga to a state machine definition and a manifest of what it calls.
+
+    Args:
+        saga: The saga.
+        bindings: The CDK function or task for each `External`, by name.
+        payloads: With "journal", business data stays out of the execution's history and the dead letters.
+        outbox: Whether steps may publish events.
+        express: Whether to refuse what an Express machine cannot run.
+        render: Turns a CDK task into its state in States Language.
+
+    Raises:
+        SagaError: The saga cannot be compiled with these options. The error lists every problem.
+    """
     if payloads not in ("inline", "journal"):
         raise SagaError(f"payloads={payloads!r} must be 'inline' or 'journal'")
-    at = wire.Address(
-        saga=saga.name,
-        table="${Table}",
-        bucket="${Bucket}",
-        definition="${Definition}",
-        private=payloads == "journal",
-        outbox=outbox,
-        has_lock=saga.plan.lock is not None,
-    )
-    builder = Builder(saga.plan, at, bindings or {}, render)
-    _resolve_externals(builder)
-    if express:
-        builder.problems += _unfit_for_express(builder, saga)
+    targets = Targets(saga.plan, bindings or {}, render)
+    builder, machine, body = Builder(saga.plan, targets.by_call), Block(), saga.plan.body
+    problems = [*targets.problems, *(_unfit_for_express(builder, saga.where) if express else ())]
 
-    block: Block = {}
-    entry = _main_chain(builder, block)
-    body = saga.plan.body
-    forward = Forward(builder, block, entry, SEND_LETTER, _read_later(saga.plan), loops=count_loops(body))
-    start = forward.land(forward.sequence(body, wire.Ending(output=saga.plan.output)), body.nodes[0])
-    start = _first_state(builder, forward, start)
+    on_failure = _add_main_chain(builder, machine)
+    loops = history.inline_loops(body)
+    forward = Forward(builder, machine, on_failure, SEND_LETTER, _read_later(saga.plan), loops=loops)
+    start = forward.state_for(forward.sequence(body, wire.Ending(output=saga.plan.output)), body.nodes[0])
+    deployment = _deployment(builder, is_private=payloads == "journal", outbox=outbox)
+    machine.start = _open_run(forward, start, deployment)
+    _add_endings(builder, machine, deployment)
+    _note_needed_code(builder, machine, deployment.opening)
 
-    opening = wire.Opening(
-        input=builder.shape(saga.input, builder.functions[CONTROL]),
-        key=saga.plan.key,
-        deadline=saga.plan.deadline,
-        forward_only=saga.forward_only,
-    )
-    _open_in(block[start], opening)
-    deployment = wire.Deployment(
-        version=wire.DEFINITION_VERSION,
-        at=at,
-        queue="${Queue}",
-        express="${Express}",
-        logs="${Logs}",
-        opening=opening,
-        outline=outline(body, builder.ranks),
-    )
-    for node in deployment.outline.walk():
-        node.earlier_names = saga.plan.earlier_names.get(node.name, []) if node.kind != "end" else []
-    _endings(builder, block, deployment)
-    for state in _may_open(block, start, set()):
-        builder.reference(saga.input, builder.function_in(state))
-
-    definition = {"Comment": f"Saga {saga.name}", "QueryLanguage": "JSONata", **states.assemble(block, start)}
-    text = states.as_text(definition)
-    if (size := len(text) + text.count("${") * _SUBSTITUTION_GROWTH) > _LARGEST_DEFINITION:
+    definition = emit(f"Saga {saga.name}", machine)
+    text = as_text(definition)
+    size = len(to_json(text)) + text.count("${") * _SUBSTITUTION_GROWTH + _REST_OF_REQUEST
+    if size > _LARGEST_REQUEST:
         message = f"the definition would have {size:,} bytes, past Step Functions' 1 MB; use for_each or split the saga"
-        builder.problems.append(Problem(saga.where, message))
-    if builder.problems:
-        raise SagaError(*builder.problems)
-    return Compiled(definition, deployment, dict(sorted(builder.functions.items())), builder.externals, builder.sites)
+        problems.append(Problem(saga.where, message))
+    if problems:
+        raise SagaError(*problems)
+    functions = dict(sorted(builder.functions.items()))
+    return Compiled(definition, deployment, functions, targets.by_name, builder.sites, machine)
 
 
-def _resolve_externals(builder: Builder) -> None:
-    for node in steps_in(builder.plan.body):
-        for undo, call in enumerate((node.action, node.compensation)):
-            if call and call.target is not None:
-                task = builder.tasks[node.name, bool(undo)] = resolve_task(builder, node, call)
-                builder.longest_lease = max(builder.longest_lease, task.lease + builder.functions[CONTROL].timeout)
-
-
-def _unfit_for_express(builder: Builder, saga: Saga) -> Iterator[Problem]:
-    advice = "which an Express machine cannot run; remove express=True"
-    for node in plan.walk(saga.plan.body):
-        if isinstance(node, plan.LoopNode) and node.distributed:
-            yield Problem(saga.where, f"{node.name} is a Distributed Map, {advice}")
-        if isinstance(node, StepNode):
-            tasks = [builder.tasks.get((node.name, undo)) for undo in (False, True)]
-            if node.reply_within or any(t and t.state["Resource"].endswith("waitForTaskToken") for t in tasks):
-                yield Problem(node.step.where, f"step {node.name!r} is a callback, {advice}")
-            if any(task and task.is_job for task in tasks):
-                yield Problem(node.step.where, f"step {node.name!r} is a .sync job, {advice}")
-
-
-def _main_chain(builder: Builder, block: Block) -> Callable[[Node, bool], str]:
-    """Add the run's compensation chain. Returns the way to find where a failure enters it."""
+def _deployment(builder: Builder, is_private: bool, outbox: bool) -> wire.Deployment:
     saga = builder.plan
-    halt = states.catch_halt([EVERYTHING], SEND_LETTER, None, 0)
-    final = states.names(signals.Halted)
-    restart = states.catch(states.names(signals.Restart), ROLL_BACK)
-    block[FINISH] = builder.invoke("finish", COMPENSATED, [restart, halt], final=final)
+    table, bucket, definition, queue, express, logs = (
+        Placeholder(f"${{{name}}}") for name in ("Table", "Bucket", "Definition", "Queue", "Express", "Logs")
+    )
+    address = wire.Address(saga.name, table, bucket, definition, is_private, outbox, has_lock=saga.lock is not None)
+    opening = wire.Opening(saga.code.shape(saga.input), saga.key, saga.deadline, saga.forward_only)
+    return wire.Deployment(
+        address, queue, express, logs, opening, outline_of(saga, builder.ranks), wire.DEFINITION_VERSION
+    )
 
-    chain = Chain(builder, block, SEND_LETTER, is_main=True)
-    by_rank, direct = [FINISH], {0}
+
+def _unfit_for_express(builder: Builder, where: str) -> Iterator[Problem]:
+    def problem(where: str, finding: str) -> Problem:
+        return Problem(where, f"{finding}, which an Express machine cannot run; remove express=True", finding)
+
+    for node in plan.walk(builder.plan.body):
+        if isinstance(node, plan.LoopNode) and node.distributed:
+            yield problem(where, f"{node.name} is a Distributed Map")
+        if isinstance(node, plan.ControlNode) and any(isinstance(s, plan.PauseUntilWoken) for s in node.stages):
+            yield problem(where, f"{node.name} waits for a task token")
+        if isinstance(node, StepNode):
+            targets = [target for undo in (False, True) if (target := builder.targets.get((node.name, undo)))]
+            if node.reply_within or any(target.is_callback for target in targets):
+                yield problem(node.step.where, f"step {node.name!r} is a callback")
+            if any(target.is_job for target in targets):
+                yield problem(node.step.where, f"step {node.name!r} is a .sync job")
+
+
+def _add_main_chain(builder: Builder, machine: Block) -> Callable[[Node, bool], str]:
+    """Add the run's compensation chain. Returns the function that finds where a node's failure enters it."""
+    saga = builder.plan
+    halt, final = catch_halt([EVERYTHING], SEND_LETTER, None, 0), error_names(signals.Halted)
+    restart = Catcher(error_names(signals.Restart), ROLL_BACK)
+    comment = "Closes the run, once nothing is owed."
+    machine.states[FINISH] = builder.invoke(operations.Finish(), comment, COMPENSATED, [restart, halt], final=final)
+
+    chain = Chain(builder, machine, SEND_LETTER, is_main=True)
+    by_rank = [FINISH]
+    # A Catch can enter the chain directly only at these ranks. Their states are invocations, which first make the
+    # decision to go back, and a failure there leads straight to the dead letter.
+    direct = {0}
     for rank, link in enumerate(reversed(list(links(saga.body))), 1):
         builder.ranks.update(dict.fromkeys(steps_in(link), rank))
         by_rank.append(chain.link(link, by_rank[-1]))
@@ -139,12 +137,12 @@ def _main_chain(builder: Builder, block: Block) -> Callable[[Node, bool], str]:
     top = by_rank[-1]
     if len(by_rank) > 1:
         top = builder.names.new("Find what is owed")
-        block[top] = states.choice(
-            [(f"$states.input.rank = {r}", name) for r, name in enumerate(by_rank[:-1])], by_rank[-1]
-        )
-    block[ROLL_BACK] = builder.invoke("roll_back", top, [halt], final=final)
+        rules = [(f"$states.input.rank = {rank}", name) for rank, name in enumerate(by_rank[:-1])]
+        machine.states[top] = states.Choice(comment="Enters the chain at that step.", rules=rules, default=by_rank[-1])
+    comment = "Decides to go back, and finds the last step that is owed."
+    machine.states[ROLL_BACK] = builder.invoke(operations.RollBack(), comment, top, [halt], final=final)
 
-    # The highest rank among the steps before each step, and up to it.
+    # For each step: the highest rank among the steps before it, and the same with the step itself.
     reach: dict[Node, tuple[int, int]] = {}
     highest = 0
     for step in steps_in(saga.body):
@@ -153,96 +151,88 @@ def _main_chain(builder: Builder, block: Block) -> Callable[[Node, bool], str]:
     def entry(node: Node, rejected: bool) -> str:
         if node in saga.committed:
             return SEND_LETTER
-        # A state that enters the chain must be an invocation, and must not be able to pass its halt on.
         rank = reach[node][not rejected] if node in reach and saga.holds_order else None
         return by_rank[rank] if rank is not None and rank in direct else ROLL_BACK
 
     return entry
 
 
-def _first_state(builder: Builder, forward: Forward, start: str) -> str:
-    saga, first = builder.plan, builder.plan.body.nodes[0]
+def _open_run(forward: Forward, start: str, deployment: wire.Deployment) -> str:
+    """Make the first state open the run, and return its name. `start` is where the forward path begins."""
+    saga = forward.builder.plan
+    first = saga.body.nodes[0]
     if saga.lock:
-        start = forward.control(
-            "Take lock", "lock", first, start, name="lock", source=saga.lock, patience=saga.lock_wait
-        )
-        state = forward.block[start]
-        state["Retry"].insert(1, states.waiting(signals.Locked, saga.lock_wait, polls=100))
-        state["Catch"] = [
-            states.catch_failure([EVERYTHING], SEND_LETTER if saga.forward_only else ROLL_BACK, "lock", 0)
-        ]
-    elif forward.block[start]["Type"] != "Task" or (saga.forward_only and isinstance(first, plan.AttemptNode)):
-        start = forward.control("Open", "pass", first, start)
+        lock = operations.TakeLock(name="lock", entity=saga.lock, patience=saga.lock_wait)
+        start = forward.control("Take lock", lock, "Takes the lock, or waits for its holder.", first, start)
+        state = forward.invocation(start)
+        state.patient_retriers.insert(0, polling(signals.Locked, saga.lock_wait, polls=100))
+        state.catchers = [catch_failure([EVERYTHING], SEND_LETTER if saga.forward_only else ROLL_BACK, lock.name, 0)]
+    elif not isinstance(forward.block.states[start], Invoke) or (
+        saga.forward_only and isinstance(first, plan.GuardNode)
+    ):
+        start = forward.control("Open", operations.Proceed(), "", first, start)
+    state = forward.invocation(start)
     if saga.forward_only:
-        # Even such a run goes back if its input is refused, and then owes nothing.
-        catch_first(forward.block[start], states.catch(states.names(signals.GoingBack), ROLL_BACK))
+        # Even such a run goes back if its input is refused, and it then owes nothing.
+        state.catchers.insert(0, Catcher(error_names(signals.GoingBack), ROLL_BACK))
+    state.catchers.insert(0, _DECLINE)
+    state.opens = (deployment.at, deployment.opening)
     return start
 
 
-def _open_in(state: State, opening: wire.Opening) -> None:
-    """Hand the first state the execution's input, apart from anything that a handler would trust."""
-    text = opening.model_dump_json(exclude_defaults=True)
-    name = "$states.context.Execution.Name"
-    start = f'{{"start": $states.input, "execution": {name}, "open": {wire.literal(text)}}}'
-    for catcher in state["Catch"]:
-        catcher["Output"] = catcher["Output"].replace("$states.input", start)
-    state["Catch"] = list(state["Catch"])
-    catch_first(state, states.catch(_NOT_OURS, DECLINED, "{% $states.errorOutput %}"))
-    fields = {
-        "start": states.INPUT,
-        "execution": f"{{% {name} %}}",
-        "open": wire.quoted(text),
+def _add_endings(builder: Builder, machine: Block, deployment: wire.Deployment) -> None:
+    # If not even the letter can be sent, the run stays open and the watchdog takes over.
+    catchers = [_DECLINE, Catcher([EVERYTHING], STUCK, output={"cause": CAUGHT_AS_TEXT})]
+    comment = "Marks the run as stuck and sends its dead letter. Clients read the deployment from this state."
+    send = operations.SendDeadLetter(deployment=deployment)
+    cause = template("$states.input.cause")
+    machine.states |= {
+        SEND_LETTER: builder.invoke(send, comment, STUCK, catchers),
+        COMPENSATED: states.Fail(comment="The run is undone.", error=signals.COMPENSATED, cause=cause),
+        STUCK: states.Fail(comment="The run needs an operator.", error=signals.STUCK, cause=cause),
+        DECLINED: states.Fail(
+            comment="The input is refused, or another execution has the run.",
+            error=template("$states.input.Error"),
+            cause=template("$states.input.Cause"),
+        ),
     }
-    state["Arguments"]["Payload"]["state"] = fields
 
 
-def _may_open(block: Block, name: str, seen: set[str]) -> Iterator[State]:
-    """The invocations that can be handed the execution's input: those that are reached before any has succeeded."""
-    if name not in seen:
-        seen.add(name)
-        state = block[name]
-        if state["Type"] == "Task":
-            yield state
-        for branch in state.get("Branches", ()):
-            yield from _may_open(branch["States"], branch["StartAt"], seen)
-        for edge in [*state.get("Catch", ()), *([state] if state["Type"] == "Parallel" else [])]:
-            yield from _may_open(block, edge["Next"], seen)
+def _note_needed_code(builder: Builder, machine: Block, opening: wire.Opening) -> None:
+    """List in the manifest the types and predicates that each function's states name."""
+    named = [(state, opening.input.name) for state in _may_open(machine, machine.start, set())]
+    for state in builder.invocations:
+        named += [(state, shape.name) for shape in state.operation.find(wire.Shape)]
+        named += [(state, predicate.function) for predicate in state.operation.find(Predicate)]
+    for state, name in named:
+        builder.functions[state.function].needs[name] = builder.plan.code.by_name[name]
 
 
-def _endings(builder: Builder, block: Block, deployment: wire.Deployment) -> None:
-    # If not even the letter can be sent the run stays open, and the watchdog takes over.
-    unsent = {"cause": '{% $string({"error": $states.input.error, "halted": $states.input.halted}) %}'}
-    catchers = [
-        states.catch(_NOT_OURS, DECLINED, "{% $states.errorOutput %}"),
-        states.catch([EVERYTHING], STUCK, unsent),
-    ]
-    block[SEND_LETTER] = builder.invoke("stuck", STUCK, catchers, deployment=deployment)
-    for state in block.values():
-        if state.get("Next") == COMPLETED:
-            del state["Next"]
-            state["End"] = True
-    block[COMPENSATED] = {"Type": "Fail", "Error": signals.COMPENSATED, "Cause": "{% $states.input.cause %}"}
-    block[STUCK] = {"Type": "Fail", "Error": signals.STUCK, "Cause": "{% $states.input.cause %}"}
-    block[DECLINED] = {"Type": "Fail", "Error": "{% $states.input.Error %}", "Cause": "{% $states.input.Cause %}"}
+def _may_open(block: Block, name: str, seen: set[str]) -> Iterator[Invoke]:
+    """Yield the invocations that can be handed the execution's input, as they can be reached before any succeeds."""
+    state = block.states[name]
+    if name in seen or not isinstance(state, states.Catching):
+        return
+    seen.add(name)
+    if isinstance(state, Invoke):
+        yield state
+    if isinstance(state, states.Parallel):
+        for branch in state.branches:
+            yield from _may_open(branch, branch.start, seen)
+        yield from _may_open(block, state.next, seen)
+    for catcher in state.catchers:
+        yield from _may_open(block, catcher.next, seen)
 
 
 def _read_later(saga: plan.Plan) -> frozenset[str]:
-    """The steps whose results something on the forward path reads."""
-    sources: list[Any] = [saga.output]
+    """Find the steps whose results something on the forward path reads."""
+    readers: list[Wire | None] = [saga.output]
     for node in plan.walk(saga.body):
         match node:
             case StepNode():
-                sources.append(node.action.arguments)
-            case plan.WhenNode():
-                sources += [node.condition.test, node.condition.arguments]
-            case plan.LoopNode(items=source) | plan.NestedNode(input=source) | plan.WaitNode(until=source):
-                sources.append(source)
-    return frozenset(_results(sources))
-
-
-def _results(source: Any) -> Iterator[str]:
-    if isinstance(source, dict) and isinstance(source.get("result"), str):
-        yield source["result"]
-    elif isinstance(source, dict | list):
-        for inner in source.values() if isinstance(source, dict) else source:
-            yield from _results(inner)
+                readers += node.action.arguments.values()
+            case plan.ControlNode():
+                readers += [s.operation for s in node.stages if isinstance(s, plan.Perform | plan.PauseUntilWoken)]
+            case plan.LoopNode(items=reader) | plan.GroupNode(binding=reader):
+                readers.append(reader)
+    return frozenset(result.step for reader in readers if reader for result in reader.find(StepResult))

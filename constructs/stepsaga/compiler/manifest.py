@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from stepsaga.compiler.emit import as_text, emit
+from stepsaga.compiler.states import Block
 from stepsaga.language.steps import Participant
 from stepsaga.protocol.wire import Deployment
 
@@ -45,6 +47,8 @@ class Site:
 
 @dataclass(frozen=True)
 class Compiled:
+    """A compiled saga."""
+
     definition: dict[str, Any]
     """Has `${Table}`, `${Bucket}`, `${Queue}`, `${Logs}`, `${Express}`, `${Definition}` and one for each function."""
     deployment: Deployment
@@ -54,3 +58,14 @@ class Compiled:
     """By name."""
     sites: dict[str, Site]
     """By state name."""
+    states: Block = field(repr=False)
+    """The typed states that `definition` was emitted from."""
+
+    def text(self, partition: str, note: str) -> str:
+        """Return the definition as it is deployed.
+
+        Args:
+            partition: The partition in the ARNs of service integrations, or a placeholder for it.
+            note: Text to add to the machine's comment.
+        """
+        return as_text(emit(f"{self.definition['Comment']}. {note}", self.states, partition))

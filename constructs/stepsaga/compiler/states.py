@@ -1,191 +1,198 @@
-"""Compiler: the pieces of States Language that the rest is built from."""
+"""Compiler: the typed states that a plan is compiled to. `emit` turns them into States Language.
 
-import json
-import re
-from collections.abc import Iterator, Sequence
+States refer to each other by name. A state may be changed until it is emitted, which is how an invocation comes to
+record the external call before it, or to open the run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_core import to_json
+from stepsaga.protocol.operations import Operation
+from stepsaga.protocol.wire import Address, Opening
 
-from stepsaga.language.retry import Retry, seconds
-from stepsaga.protocol import signals
+Json = dict[str, Any]
 
-State = dict[str, Any]
-Block = dict[str, State]
-"""The states of the machine, of one branch or of one loop body."""
-
-INVOKE = "arn:aws:states:::lambda:invoke"
-INPUT = "{% $states.input %}"
-# Adding 0 gives a number even if the context has no count, as on Express.
-REDRIVES = "$sum([0, $states.context.Execution.RedriveCount])"
 EVERYTHING = "States.ALL"
 # The guide says that States.ALL does not catch this, and recordings show that it does. Naming it suits both.
 TOO_LARGE = "States.DataLimitExceeded"
 
 COMPLETED = ""
-"""Not a state, which would cost a transition: the invocation that completes the run ends the execution."""
-COMPENSATED, STUCK, DECLINED = "Compensated", "Stuck", "Declined"
-ROLL_BACK, FINISH = "Roll back", "Close as compensated"
+"""The `next` of the invocation that completes the run. A Succeed state after it would cost a transition."""
 
-# Nothing ran, or the journal will tell whether it did, so these spend none of the user's attempts.
-_PASSING = [
-    signals.Unavailable.__name__,
-    "Lambda.TooManyRequestsException",
-    "Lambda.ServiceException",
-    "Lambda.AWSLambdaException",
-    "Lambda.SdkClientException",
-]
 _LONGEST_NAME = 80
-_QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
 
 
-class Names:
-    """State names are unique across the whole machine."""
+def error_names(*signals: type[Exception]) -> list[str]:
+    """Return the names by which Step Functions knows these signals."""
+    return [signal.__name__ for signal in signals]
+
+
+class StateNames:
+    """Hands out state names, which must be unique in the whole machine.
+
+    Args:
+        *reserved: The names that are taken from the start.
+    """
 
     def __init__(self, *reserved: str) -> None:
         self._taken = set(reserved)
 
-    def new(self, label: str) -> str:
-        name, number = label[:_LONGEST_NAME], 1
+    def new(self, title: str) -> str:
+        """Return `title`, shortened or numbered if it has to be."""
+        name, number = title[:_LONGEST_NAME], 1
         while name in self._taken:
             number += 1
-            name = f"{label[: _LONGEST_NAME - 6]} {number}"
+            name = f"{title[: _LONGEST_NAME - 6]} {number}"
         self._taken.add(name)
         return name
 
 
-def names(*kinds: type[Exception]) -> list[str]:
-    return [kind.__name__ for kind in kinds]
+@dataclass(frozen=True)
+class Retrier:
+    """One entry of a state's `Retry`. Times are in seconds, and the defaults are those of States Language."""
+
+    errors: Sequence[str]
+    retries: int
+    interval: int = 1
+    backoff: float = 2
+    max_delay: int | None = None
+    jitter: bool = False
 
 
-def retriers(retry: Retry, final: Sequence[str], *, lease: int, patient: bool) -> list[State]:
-    """For one of our handlers. `lease` is the longest that another attempt may keep it waiting."""
-    last = {
-        "ErrorEquals": [EVERYTHING],
-        "MaxAttempts": retry.attempts - 1,
-        "IntervalSeconds": seconds(retry.interval),
-        "BackoffRate": retry.backoff,
-        "MaxDelaySeconds": retry.longest_delay,
-    }
-    if retry.jitter:
-        last["JitterStrategy"] = "FULL"
-    return [
-        {"ErrorEquals": list(final), "MaxAttempts": 0},
-        waiting(signals.Busy, lease, times=retry.attempts),
-        {
-            "ErrorEquals": _PASSING,
-            "MaxAttempts": 12 if patient else 6,
-            "MaxDelaySeconds": 300,
-            "JitterStrategy": "FULL",
-        },
-        last,
-    ]
+@dataclass(frozen=True)
+class Catcher:
+    """One entry of a state's `Catch`. It passes the state's input on, so a rollback loses none of its data."""
+
+    errors: Sequence[str]
+    next: str
+    adds: Mapping[str, str] = field(default_factory=dict)
+    """Fields to add to the input, each given as a JSONata expression."""
+    keeps_first: bool = False
+    """A field that the input already has is not replaced."""
+    output: Any = None
+    """What to pass on in place of the input."""
 
 
-def waiting(error: type[Exception], span: int, times: int = 1, polls: int = 30) -> State:
-    """A retrier that outlasts `span` seconds, `times` over. It has no jitter, which could shorten it."""
-    cap = max(-(-span // polls), 2)
-    attempts = cap.bit_length() + (polls + 2) * times
-    return {"ErrorEquals": names(error), "IntervalSeconds": 2, "MaxAttempts": attempts, "MaxDelaySeconds": cap}
+@dataclass(kw_only=True)
+class State:
+    """Any state. Its `comment` tells someone who reads the definition what it does."""
+
+    comment: str
+
+    @property
+    def exits(self) -> Sequence[str]:
+        """The states that it leads to when it succeeds."""
+        return ()
 
 
-def caught(step: str | None, depth: int) -> str:
-    """An expression for what a Catch saw. It cannot fail, whatever the error lacks."""
-    fields = [f'"step": {json.dumps(step)}'] if step else []
-    fields += ['"index": $states.input.index'] if depth else []
-    fields += ['"Error": $states.errorOutput.Error', '"Cause": $substring($string($states.errorOutput.Cause), 0, 3000)']
-    return "{" + ", ".join(fields) + "}"
+@dataclass
+class Block:
+    """The states of the machine, of one branch or of one loop body."""
+
+    states: dict[str, State] = field(default_factory=dict)
+    start: str = ""
 
 
-def catch(errors: Sequence[str], target: str, output: Any = INPUT) -> State:
-    return {"ErrorEquals": list(errors), "Output": output, "Next": target}
+@dataclass(kw_only=True)
+class _WithNext(State):
+    next: str
+
+    @property
+    def exits(self) -> Sequence[str]:
+        return (self.next,)
 
 
-def catch_failure(errors: Sequence[str], target: str, step: str | None, depth: int, key: str = "error") -> State:
-    """Add the error to the state's input. It replaces none of the data that the rollback needs."""
-    return catch(errors, target, f'{{% $merge([$states.input, {{"{key}": {caught(step, depth)}}}]) %}}')
+@dataclass(kw_only=True)
+class Catching(_WithNext):
+    """A state that can catch errors: a Task, a Parallel or a Map."""
+
+    catchers: list[Catcher]
 
 
-def catch_halt(errors: Sequence[str], target: str, step: str | None, depth: int) -> State:
-    """The first compensation to give up is the one that is reported."""
-    return catch(errors, target, f'{{% $merge([{{"halted": {caught(step, depth)}}}, $states.input]) %}}')
+@dataclass(kw_only=True)
+class Invoke(Catching):
+    """A Task that has one of our own functions perform an operation."""
+
+    function: str
+    """The function's placeholder."""
+    operation: Operation
+    timeout: int
+    patient_retriers: list[Retrier]
+    """For the errors that spend none of the user's attempts."""
+    last_retrier: Retrier
+    """For every other error, except those in `final` and the signals that a catcher names."""
+    final: Sequence[str]
+    waits_for_token: bool = False
+    """The state hands over a task token, and waits for the `seconds` in its input in place of `timeout`."""
+    counts_retries: bool = False
+    """The function is told how often the state has been retried."""
+    opens: tuple[Address, Opening] | None = None
+    """Set in the first state, whose input is the execution's."""
 
 
-def choice(rules: Sequence[tuple[str, str]], default: str) -> State:
-    choices = [{"Condition": f"{{% {condition} %}}", "Next": target} for condition, target in rules]
-    return {"Type": "Choice", "Choices": choices, "Default": default}
+@dataclass(kw_only=True)
+class ExternalTask(Catching):
+    """A Task that calls an existing Lambda or an AWS service."""
+
+    resource: str
+    fields: Json
+    """Its `Arguments`, and whatever else is kept from a CDK task."""
+    timeout: str
+    output: Json
 
 
-def pause(target: str) -> State:
-    return {"Type": "Wait", "Seconds": "{% $states.input.seconds %}", "Next": target}
+@dataclass(kw_only=True)
+class Parallel(Catching):
+    branches: list[Block]
+    output: Any
 
 
-def loop(body: State, max_concurrency: int, distributed: bool) -> State:
+@dataclass(kw_only=True)
+class Map(Catching):
     """A Map over the item numbers that the state before it listed."""
-    mode = {"Mode": "DISTRIBUTED", "ExecutionType": "STANDARD"} if distributed else {"Mode": "INLINE"}
-    return {
-        "Type": "Map",
-        "Items": "{% $states.input.items %}",
-        "ItemSelector": {
-            "carry": "{% $states.input.carry %}",
-            "index": '{% $states.input.index & $string($states.context.Map.Item.Value) & "#" %}',
-        },
-        "MaxConcurrency": max_concurrency,
-        "ItemProcessor": {"ProcessorConfig": mode, **body},
-    }
+
+    body: Block
+    max_concurrency: int
+    distributed: bool
+    output: Any
 
 
-def redirected(value: Any, old: str, new: str) -> Any:
-    """With `new` for the pattern `old` wherever an expression reads it. Text that only looks like that stays."""
-    if isinstance(value, dict):
-        return {key: redirected(inner, old, new) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [redirected(inner, old, new) for inner in value]
-    if isinstance(value, str) and value.startswith("{%") and value.endswith("%}"):
-        return re.sub(f"({_QUOTED})|{old}", lambda found: found[1] or new, value)
-    return value
+@dataclass(kw_only=True)
+class Wait(_WithNext):
+    """A wait for the `seconds` that the state before it gave."""
 
 
-def as_text(definition: State) -> str:
-    """As it is deployed."""
-    return to_json(definition, ensure_ascii=True).decode()
+@dataclass(kw_only=True)
+class Choice(State):
+    rules: list[tuple[str, str]]
+    """Pairs of a JSONata condition and the state that it leads to."""
+    default: str
+
+    @property
+    def exits(self) -> Sequence[str]:
+        return (*(target for _, target in self.rules), self.default)
 
 
-def states_in(machine: State) -> Iterator[tuple[str, State]]:
-    """Every state of a definition by name, those in branches and loop bodies included."""
-    for name, state in machine["States"].items():
+@dataclass(kw_only=True)
+class Succeed(State):
+    """The end of a branch. An invocation that leads here ends the branch itself, which saves a transition."""
+
+    output: Callable[[str], Any]
+    """Gives the branch's output, from an expression for what reached its end."""
+
+
+@dataclass(kw_only=True)
+class Fail(State):
+    error: str
+    cause: str
+
+
+def states_in(definition: Json) -> Iterator[tuple[str, Json]]:
+    """Yield every state of an emitted `definition` with its name, those in branches and loop bodies included."""
+    for name, state in definition["States"].items():
         yield name, state
         for inner in state.get("Branches", ()) or filter(None, [state.get("ItemProcessor")]):
             yield from states_in(inner)
-
-
-def _targets(state: State) -> Iterator[str]:
-    for holder in (*state.get("Choices", ()), state):
-        if "Next" in holder:
-            yield holder["Next"]
-    if "Default" in state:
-        yield state["Default"]
-
-
-def assemble(block: Block, start: str) -> State:
-    """The states that can be reached, in reading order: each path to its end, then what its errors lead to."""
-    ordered: Block = {}
-    queue = [start]
-    for origin in queue:
-        path = [origin]
-        while path:
-            if (name := path.pop()) not in ordered:
-                ordered[name] = block[name]
-                path += reversed(list(_targets(block[name])))
-                queue += [catcher["Next"] for catcher in block[name].get("Catch", ())]
-    return {"StartAt": start, "States": ordered}
-
-
-def assemble_branch(block: Block, start: str, done: str) -> State:
-    """As `assemble`, with each invocation that leads to the Succeed state `done` ending the branch itself."""
-    for state in block.values():
-        if state.get("Next") == done and state.get("Resource") == INVOKE and "call" in state["Arguments"]["Payload"]:
-            del state["Next"]
-            output = json.dumps(block[done]["Output"]).replace("$states.input", "$states.result.Payload")
-            state.update(End=True, Output=json.loads(output))
-    return assemble(block, start)

@@ -15,9 +15,9 @@ from stepsaga.cost.prices import Prices
 from stepsaga.cost.report import Estimate, Option
 from stepsaga.cost.usage import Usage
 from stepsaga.errors import Rejected, SagaError
-from stepsaga.language.saga import Saga
 from stepsaga.local.runner import LocalRun, LocalRunner
 from stepsaga.local.stubs import Stub
+from stepsaga.saga import Saga
 
 if TYPE_CHECKING:
     from stepsaga.cdk import SagaMachine
@@ -92,9 +92,7 @@ def estimate(
         externals = machine.compiled.externals if machine else {}
         compile_saga(described, bindings={name: target.bound for name, target in externals.items()}, express=True)
     except SagaError as error:
-        express = Option(
-            "Express", note="; ".join(problem.message.partition(", which")[0] for problem in error.problems)
-        )
+        express = Option("Express", note="; ".join(problem.finding or problem.message for problem in error.problems))
     else:
         runs = [count(True, place) for place in (None, *places)]
         outlives = "the run outlives five minutes, so Standard finishes it" if runs[0].usage.transitions else None

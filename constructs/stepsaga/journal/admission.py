@@ -1,7 +1,7 @@
 """Client and runtime: checking a run's input, finding its business key, and recognizing a repeated start."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from stepsaga.serialization.fields import core_nodes, json_names
 from stepsaga.serialization.json_text import surrogate_in
 from stepsaga.serialization.misspelled import misspellings
 from stepsaga.serialization.schemas import Schema
-from stepsaga.serialization.shapes import conform, dig
+from stepsaga.serialization.shapes import Misfit, conform, dig
 
 
 class Admitted(NamedTuple):
@@ -45,8 +45,10 @@ def normal_input(opening: Opening, text: str, annotation: Any) -> str:
     """Return an input as it is stored. The arguments are those of `admit`. Raises InvalidInput."""
     try:
         return conform(text, annotation, opening.input.json_schema)
-    except ValueError as error:
-        raise _does_not_fit(opening, error) from None
+    except Misfit as error:
+        refusal = _does_not_fit(opening, error)
+        refusal.redacted = str(_does_not_fit(opening, error.redacted))
+        raise refusal from None
 
 
 def _does_not_fit(opening: Opening, cause: object) -> InvalidInput:
@@ -138,7 +140,7 @@ def key_spellings(opening: Opening, key: object, annotation: Any) -> list[str]:
     return list(dict.fromkeys(text for form in forms for text in (_key_text(form), _shared_spelling(form, schema))))
 
 
-def _as_validated(annotation: Any, path: list[str | int], key: object, otherwise: Any) -> Any:
+def _as_validated(annotation: Any, path: Sequence[str | int], key: object, otherwise: Any) -> Any:
     """Return the JSON that the key's field would hold, after its validators and serializers, or else `otherwise`."""
     if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)) or not path:
         return otherwise

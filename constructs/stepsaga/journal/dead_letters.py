@@ -137,7 +137,7 @@ def _unreached(outline: Outline, seen: set[str]) -> list[str]:
         return [] if outline.name in seen else [outline.name]
     children = outline.children
     entered = [i for i, child in enumerate(children) if any(step.name in seen for step in child.steps())]
-    if entered and outline.kind in ("when", "attempt"):
+    if entered and outline.primitive in ("control", "guard"):
         children = [children[entered[-1]]]
     elif entered and outline.kind == "sequence":
         children = children[entered[-1] :]

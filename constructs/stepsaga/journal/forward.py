@@ -98,7 +98,7 @@ def next_attempt(journal: Journal, step: StepRules, index: str, previous: Record
         first_sent_at=journal.now() if is_sent_anew else previous.first_sent_at,
         lease=journal.now() + lease,
         rank=step.rank,
-        door=step.door,
+        door=step.next_step,
         uncertain=is_uncertain(previous),
         attempts=previous.attempts + 1,
         **attempt_budget(journal, previous, more=1),
@@ -273,7 +273,10 @@ def complete(journal: Journal, ending: Ending) -> None:
 
 
 def _completed(journal: Journal, header: Header, ending: Ending) -> Header:
-    changes: dict[str, Any] = {"outcome": ending.outcome, "output": ending.output and to_json(ending.output).decode()}
+    changes: dict[str, Any] = {
+        "outcome": ending.outcome,
+        "output": ending.output and to_json(ending.output.data()).decode(),
+    }
     if header.owing:
         # The watchdog starts the execution that compensates the late reply.
         changes["check_at"] = journal.now()

@@ -4,15 +4,18 @@ Values stay JSON text until a function is called, so nothing is rounded on the w
 """
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_json
 
+from stepsaga.errors import UnknownValue
 from stepsaga.journal.journal import Journal
 from stepsaga.language.context import Context
+from stepsaga.protocol import conditions, sources
+from stepsaga.protocol.conditions import COMPARED_TYPES, Condition
 from stepsaga.protocol.records import ValueItem, mark_name, outer, positions, record_name
-from stepsaga.protocol.sources import COMPARED_TYPES, Source
+from stepsaga.protocol.sources import Source
 from stepsaga.serialization import types, unset
 from stepsaga.serialization.shapes import dig
 
@@ -75,13 +78,13 @@ class Values:
         """Cache the value `text` under the sort key `name`, for this call only."""
         self._known[name] = text
 
-    def arguments(self, function: Callable[..., Any], sources: Mapping[str, Source]) -> dict[str, Any]:
+    def arguments(self, function: Callable[..., Any], given: Mapping[str, Source]) -> dict[str, Any]:
         """Return the arguments of `function`, given a source for each. Raises ValueError if one does not fit."""
         hints = types.hints(function)
         found = {}
-        for name, source in sources.items():
+        for name, source in given.items():
             try:
-                is_context = source == {"context": None}
+                is_context = isinstance(source, sources.FromContext) and source.field is None
                 found[name] = self.context if is_context else self._argument(hints.get(name, Any), source)
             except ValueError as error:
                 raise ValueError(f"parameter {name!r} of {function.__name__}: {types.complaint(error)}") from None
@@ -93,9 +96,9 @@ class Values:
             return types.read(annotation, text)
         except ValueError:
             # A default need not fit its field, as in `name: str = None`, and a ref to that field gives the default.
-            if "path" in source:
-                *parents, field = source["path"]
-                holder = dig(unset.parse_shared(self.text(source["of"])), parents)
+            if isinstance(source, sources.Part):
+                *parents, field = source.path
+                holder = dig(unset.parse_shared(self.text(source.of)), parents)
                 if isinstance(holder, dict) and unset.marked(str(field)) in holder:
                     return types.plain(text)
             raise
@@ -104,55 +107,62 @@ class Values:
         """Return the stored text of `source`, at the loop position `index` or else at the call's own."""
         index = self._index if index is None else index
         match source:
-            case {"input": _}:
+            case sources.RunInput():
                 return self._input()
-            case {"result": step, "depth": depth}:
+            case sources.StepResult(step=step, depth=depth):
                 return self._stored(record_name(step, outer(index, depth)))
-            case {"path": path, "of": whole}:
+            case sources.Part(path=path, of=whole):
                 return unset.dump(dig(unset.parse_shared(self.text(whole, index)), path))
-            case {"literal": str(text)}:
+            case sources.Constant(text=text):
                 return text
-            case {"own": _}:
+            case sources.OwnResult():
                 return self._journal.fetch(self.own or NULL)
-            case {"item": loop, "depth": depth}:
+            case sources.LoopItem(word=loop, depth=depth):
                 chunk, offset = divmod(positions(index)[depth], CHUNK)
                 return unset.dump(
                     unset.parse_shared(self._stored(chunk_name(loop, outer(index, depth), chunk)))[offset]
                 )
-            case {"mark": word, "depth": depth}:
+            case sources.Decision(word=word, depth=depth):
                 return self._stored(mark_name(word, outer(index, depth)))
-            case {"each": loop, "depth": depth, "of": each}:
+            case sources.ForAllItems(word=loop, depth=depth, of=each):
                 return self._each(loop, outer(index, depth), each)
-            case {"unless": mark, "of": kept}:
+            case sources.UnlessUndone(attempt=mark, of=kept):
                 return self.text(kept, index) if self.text(mark, index) == KEPT else NULL
-            case {"first": options}:
+            case sources.FirstPresent(options=options):
                 return next((text for option in options if (text := self.text(option, index)) != NULL), NULL)
-            case {"keys": keys, "values": values}:
+            case sources.ObjectOf(keys=keys, values=values):
                 fields = zip(keys, values, strict=True)
                 return "{" + ",".join(f"{to_json(k).decode()}:{self.text(v, index)}" for k, v in fields) + "}"
-            case {"array": members}:
+            case sources.ArrayOf(members=members):
                 return "[" + ",".join(self.text(member, index) for member in members) + "]"
-            case {"failure": attempts}:
+            case sources.CurrentFailure(attempts=attempts):
                 return self._failure(attempts, index)
-            case {"context": field}:
+            case sources.FromContext(field=str(field)):
                 return to_json(getattr(self.context, field)).decode()
-            case {"key_for": purpose}:
+            case sources.DerivedKey(purpose=purpose):
                 return to_json(self.context.key_for(purpose)).decode()
-            case {"reply": _}:
+            case sources.Reply():
                 return self.reply
-        raise ValueError(f"unknown source {source}")
+        raise UnknownValue("only a newer release of stepsaga can read this value; upgrade stepsaga")
 
-    def holds(self, condition: Source) -> bool:
+    def holds(self, condition: Condition) -> bool:
         """Return whether `condition` is true. Raises ValueError if its values cannot be put in order."""
-        test, operands = condition["test"], condition["of"]
-        if test in ("and", "or"):
-            return (all if test == "and" else any)(map(self.holds, operands))
-        if test == "not":
-            return not self.holds(operands[0])
-        left, right = texts = [self.text(operand) for operand in operands]
+        match condition:
+            case conditions.Both():
+                return self.holds(condition.left) and self.holds(condition.right)
+            case conditions.Either():
+                return self.holds(condition.left) or self.holds(condition.right)
+            case conditions.Not():
+                return not self.holds(condition.of)
+        assert isinstance(condition, conditions.Compare)
+        return self._compare(condition)
+
+    def _compare(self, comparison: conditions.Compare) -> bool:
+        test = comparison.operator
+        left, right = texts = self.text(comparison.left), self.text(comparison.right)
         if NULL in texts:
             return test in ("==", "!=") and bool(_COMPARISONS[test](left, right))
-        kind = COMPARED_TYPES.get(condition["as"], Any)
+        kind = COMPARED_TYPES.get(comparison.compared_as or "", Any)
         try:
             values = types.read(kind, left), types.read(kind, right)
         except ValueError:
@@ -181,13 +191,13 @@ class Values:
         count = self._stored(mark_name(loop, index))
         if count == NULL:
             return NULL
-        if "result" in each:
-            for name, item in self._journal.query_items(record_name(each["result"], index)).items():
+        if isinstance(each, sources.StepResult):
+            for name, item in self._journal.query_items(record_name(each.step, index)).items():
                 self._learn(name, item)
         return "[" + ",".join(self.text(each, f"{index}{n}#") for n in range(int(count))) + "]"
 
-    def _failure(self, attempts: list[Source], index: str) -> str:
-        names = [mark_name(attempt["mark"], outer(index, attempt["depth"])) for attempt in attempts]
+    def _failure(self, attempts: Sequence[sources.Decision], index: str) -> str:
+        names = [mark_name(attempt.word, outer(index, attempt.depth)) for attempt in attempts]
         marks = self._journal.read(ValueItem, *names) if names else []
         failure = next((mark.failure for mark in marks if mark and mark.failure), self._journal.header.failure)
         return to_json(failure).decode()

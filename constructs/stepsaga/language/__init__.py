@@ -1,1 +1,1 @@
-"""The description that a user writes, and the checked plan that it resolves to."""
+"""The language: what a user writes, the checks on it, and the plan that it is lowered to."""

@@ -1,32 +1,56 @@
-"""The model: a description once it is checked, with every name, parameter and default resolved."""
+"""The plan: a description once it is checked, with every name, parameter and default resolved.
+
+A plan is a tree of a few primitives. Each word lowers itself to one of them, so the compiler, the pictures, the check
+of a move and the fault sweep deal with primitives and need not know the words.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from stepsaga.language.code_names import CodeNames
 from stepsaga.language.retry import Retry
 from stepsaga.language.steps import ParticipantStep, Step
-from stepsaga.protocol.sources import Phase, Source
+from stepsaga.protocol.conditions import Condition
+from stepsaga.protocol.operations import Binding, Operation, WordOperation
+from stepsaga.protocol.signals import Signal
+from stepsaga.protocol.sources import Source
+from stepsaga.protocol.wire import Phase, Primitive
 
 if TYPE_CHECKING:
     from stepsaga.language.scope import Scope
 
 
+@dataclass(eq=False, kw_only=True)
+class Node:
+    """One member of a sequence. The journal holds what is recorded about it under its `name`."""
+
+    primitive: ClassVar[Primitive]
+    name: str
+
+    @property
+    def children(self) -> Sequence[SequenceNode]:
+        """The sequences inside it, in the order in which they could run."""
+        return ()
+
+
+@dataclass(eq=False)
+class SequenceNode:
+    """Nodes that run one after another."""
+
+    nodes: list[Node]
+    undo_order: list[Node]
+    compensate_after: dict[Node, list[Node]] = field(default_factory=dict)
+    """For each node that has the option, the earlier nodes that it waits for, directly or through others."""
+    label: str = ""
+    """For a path: what leads into it, such as `otherwise` or the name of an error."""
+
+
 @dataclass(frozen=True)
-class Predicate:
-    """A condition as plain data, or a user's function with its arguments."""
-
-    test: Source | None = None
-    function: Callable[..., Any] | None = None
-    arguments: dict[str, Source] = field(default_factory=dict)
-    text: str = ""
-
-
-@dataclass(frozen=True)
-class Call:
+class PlannedCall:
     """An action or a compensation."""
 
     name: str
@@ -40,90 +64,158 @@ class Call:
     """What the refs inside a CDK task can name."""
 
 
-@dataclass(eq=False)
-class StepNode:
-    name: str
+@dataclass(eq=False, kw_only=True)
+class StepNode(Node):
+    """An action, with the compensation that undoes it if it comes before the pivot."""
+
+    primitive = "step"
     step: ParticipantStep[..., Any] | Step
     phase: Phase
     returns: Any
-    action: Call
-    compensation: Call | None
+    action: PlannedCall
+    compensation: PlannedCall | None = None
     probe: dict[str, Source] | None = None
     reply_within: int | None = None
-    rejected_when: Predicate | None = None
-    failed_when: Predicate | None = None
+    rejected_when: Condition | None = None
+    failed_when: Condition | None = None
 
 
-@dataclass(eq=False)
-class SequenceNode:
-    nodes: list[Node]
-    undo_order: list[Node]
-    compensate_after: dict[Node, list[Node]] = field(default_factory=dict)
-    """For each node that has the option, the earlier nodes that it waits for, directly or through others."""
+class KeptValue(NamedTuple):
+    """A value that a word stores besides its decision, under the name `<prefix> <the word's name>`."""
+
+    prefix: str
+    type: Any
 
 
-@dataclass(eq=False)
-class ParallelNode:
-    name: str
-    branches: list[SequenceNode]
+@dataclass(eq=False, kw_only=True)
+class WordNode(Node):
+    """What a word lowers to. These fields say how it is shown, and what the check of a move compares."""
+
+    word: str
+    """The word as users write it."""
+    title: str = ""
+    """The name of its main state."""
+    label: str = ""
+    """Its argument as text, such as the condition of a `when`."""
+    keeps: KeptValue | None = None
 
 
-@dataclass(eq=False)
-class LoopNode:
-    name: str
+@dataclass(frozen=True)
+class Stage:
+    """One state of a `ControlNode`. `title` is the state's name, and `comment` tells a reader what it does."""
+
+    title: str
+    comment: str
+
+
+@dataclass(frozen=True)
+class Perform(Stage):
+    """The control function performs an operation."""
+
+    operation: WordOperation
+    repeat: tuple[type[Signal], int] | None = None
+    """A signal by which the operation asks to be performed again, and after how many seconds."""
+
+
+@dataclass(frozen=True)
+class Pause(Stage):
+    """The execution waits for the number of `seconds` that the operation before it gave."""
+
+
+@dataclass(frozen=True)
+class PauseUntilWoken(Stage):
+    """As `Pause`, but `operation` is handed a task token that ends the wait early. It raises `Done` to skip it."""
+
+    operation: Operation
+
+
+@dataclass(eq=False, kw_only=True)
+class ControlNode(WordNode):
+    """Operations that record a decision and may pause, and then the one of `paths` that was decided on, if any.
+
+    With paths, the decision is the number of the path, and the last stage passes it on with `decisions.choose_path`.
+    """
+
+    primitive = "control"
+    stages: Sequence[Stage]
+    paths: Sequence[SequenceNode] = ()
+    condition: Condition | None = None
+    """What the decision depends on. A run that has decided cannot move to a version in which this differs."""
+
+    @property
+    def children(self) -> Sequence[SequenceNode]:
+        return self.paths
+
+
+@dataclass(eq=False, kw_only=True)
+class ParallelNode(WordNode):
+    """A fan-out into branches that all run at once."""
+
+    primitive = "parallel"
+    branches: Sequence[SequenceNode]
+
+    @property
+    def children(self) -> Sequence[SequenceNode]:
+        return self.branches
+
+
+@dataclass(eq=False, kw_only=True)
+class _NodeWithBody(WordNode):
+    body: SequenceNode
+
+    @property
+    def children(self) -> Sequence[SequenceNode]:
+        return (self.body,)
+
+
+@dataclass(eq=False, kw_only=True)
+class LoopNode(_NodeWithBody):
+    """A fan-out that runs the body once for each item. Its decision is the number of items."""
+
+    primitive = "loop"
     items: Source
     item_type: Any
     in_s3: bool
-    body: SequenceNode
     max_concurrency: int
     distributed: bool
-    text: str
 
 
-@dataclass(eq=False)
-class WhenNode:
-    name: str
-    condition: Predicate
-    then: SequenceNode
-    otherwise: SequenceNode
+@dataclass(eq=False, kw_only=True)
+class GuardNode(_NodeWithBody):
+    """A body that is undone on certain errors, after which the run takes that error's path."""
 
-
-@dataclass(eq=False)
-class AttemptNode:
-    name: str
-    body: SequenceNode
+    primitive = "guard"
+    paths: Sequence[SequenceNode]
     errors: list[list[str]]
-    paths: list[SequenceNode]
+    """For each path, the names of the errors that lead to it."""
+    error_classes: list[type[Exception]]
+    """Those of the errors that were given as classes."""
+
+    @property
+    def children(self) -> Sequence[SequenceNode]:
+        return (self.body, *self.paths)
 
 
-@dataclass(eq=False)
-class NestedNode:
-    name: str
-    input: Source | None
-    """None when the parent already has a value of the input's type."""
-    input_type: Any
-    body: SequenceNode
+@dataclass(eq=False, kw_only=True)
+class GroupNode(_NodeWithBody):
+    """A body that an ending inside it leaves, after which the run goes on."""
+
+    primitive = "group"
+    binding: Binding | None
+    """A value to store before the body begins."""
 
 
-@dataclass(eq=False)
-class WaitNode:
-    name: str
-    until: Source
-    is_time: bool
-    text: str
+@dataclass(eq=False, kw_only=True)
+class EndNode(WordNode):
+    """An ending of the enclosing group, or else of the run. Its `name` is the outcome."""
 
-
-@dataclass(eq=False)
-class EndNode:
-    outcome: str
-    output: Source | None
-
-
-Node = StepNode | ParallelNode | LoopNode | WhenNode | AttemptNode | NestedNode | WaitNode | EndNode
+    primitive = "end"
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A whole saga. Durations are in seconds."""
+
     name: str
     input: Any
     key: list[str | int] | None
@@ -135,10 +227,12 @@ class Plan:
     lock: Source | None
     lock_wait: int
     holds_order: bool
+    """Whether a compensation that gives up keeps the earlier ones from running."""
     committed: frozenset[Node]
     """The nodes that come after the pivot."""
     earlier_names: dict[str, list[str]]
     """What each renamed step or nested saga, and each word that is named after one, was called in earlier deploys."""
+    code: CodeNames
 
     @cached_property
     def returns(self) -> dict[str, Any]:
@@ -146,34 +240,17 @@ class Plan:
         return {node.name: node.returns for node in steps_in(self.body)}
 
 
-def input_mark(nested: str) -> str:
-    """The name under which a nested saga's input is recorded. No word can have it."""
-    return f"input of {nested}"
-
-
-def children(node: Node) -> list[SequenceNode]:
-    """The sequences inside a node, in the order in which they could run."""
-    match node:
-        case ParallelNode():
-            return node.branches
-        case WhenNode():
-            return [node.then, node.otherwise]
-        case AttemptNode():
-            return [node.body, *node.paths]
-        case LoopNode() | NestedNode():
-            return [node.body]
-    return []
-
-
 def walk(root: Node | SequenceNode) -> Iterator[Node]:
+    """Yield `root`, unless it is a sequence, and every node inside it, in the order of the description."""
     if isinstance(root, SequenceNode):
         for node in root.nodes:
             yield from walk(node)
     else:
         yield root
-        for child in children(root):
+        for child in root.children:
             yield from walk(child)
 
 
 def steps_in(root: Node | SequenceNode) -> list[StepNode]:
+    """List the steps in `root`, in the order of the description."""
     return [node for node in walk(root) if isinstance(node, StepNode)]

@@ -6,30 +6,30 @@ None of these is safe to assume, so a description must say what happens when suc
 
 from collections.abc import Iterable, Sequence
 
-from stepsaga.protocol.sources import Source
+from stepsaga.protocol.conditions import Both, Compare, Condition, Either, Not
+from stepsaga.protocol.sources import Constant, Part, Source
 
 
-def proven_by(test: Source, outcome: bool) -> list[Source]:
+def proven_by(condition: Condition, outcome: bool) -> list[Source]:
     """List the values that cannot be None if a condition has the given outcome.
 
     Order comparisons prove nothing here, so that two of them cannot stand as each other's guard.
 
     Args:
-        test: The condition.
+        condition: The condition.
         outcome: Whether it held.
     """
-    operator, operands = test["test"], test["of"]
-    if operator == "not":
-        return proven_by(operands[0], not outcome)
-    if operator in ("and", "or"):
-        proofs = [proven_by(operand, outcome) for operand in operands]
-        both_had_that_outcome = outcome == (operator == "and")
-        return [source for proof in proofs for source in proof] if both_had_that_outcome else proven_by_all(proofs)
-    value, other = operands
-    if operator not in ("==", "!=") or "literal" not in other:
-        return []
-    are_equal = outcome == (operator == "==")
-    return [value] if are_equal != (other["literal"] == "null") else []
+    match condition:
+        case Not():
+            return proven_by(condition.of, not outcome)
+        case Both() | Either():
+            proofs = [proven_by(condition.left, outcome), proven_by(condition.right, outcome)]
+            both_had_that_outcome = outcome == isinstance(condition, Both)
+            return [*proofs[0], *proofs[1]] if both_had_that_outcome else proven_by_all(proofs)
+        case Compare(operator="==" | "!=", right=Constant(text=text)):
+            are_equal = outcome == (condition.operator == "==")
+            return [condition.left] if are_equal != (text == "null") else []
+    return []
 
 
 def proven_by_all(proofs: Sequence[Sequence[Source]]) -> list[Source]:
@@ -62,9 +62,9 @@ def with_parents(source: Source) -> list[Source]:
     Args:
         source: The value.
     """
-    if "path" not in source:
+    if not isinstance(source, Part):
         return [source]
-    found = with_parents(source["of"])
-    for key in source["path"]:
-        found.append({"path": [key], "of": found[-1]})
+    found = with_parents(source.of)
+    for key in source.path:
+        found.append(Part([key], found[-1]))
     return found

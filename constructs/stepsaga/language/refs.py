@@ -10,21 +10,24 @@ from urllib.parse import quote, unquote
 
 from stepsaga.errors import SagaError
 
-Path = tuple[str | int, ...]
+FieldPath = tuple[str | int, ...]
 
 # How a ref reads inside a CDK task. The compiler finds these, and the step's claim supplies their values.
-IN_TASK = re.compile(r"\$states\.input\.claim\.refs\.`([^`]+)`")
+IN_TASK_PREFIX = "$states.input.claim.refs"
+IN_TASK = re.compile(re.escape(IN_TASK_PREFIX) + r"\.`([^`]+)`")
 
 
 class _Logic:
-    def __and__(self, other: object) -> Condition:
-        return Condition("and", (self, other))
+    """The operators that combine refs and conditions."""
 
-    def __or__(self, other: object) -> Condition:
-        return Condition("or", (self, other))
+    def __and__(self, other: object) -> RefCondition:
+        return RefCondition("and", (self, other))
 
-    def __invert__(self) -> Condition:
-        return Condition("not", (self,))
+    def __or__(self, other: object) -> RefCondition:
+        return RefCondition("or", (self, other))
+
+    def __invert__(self) -> RefCondition:
+        return RefCondition("not", (self,))
 
     def __bool__(self) -> NoReturn:
         raise SagaError(
@@ -34,7 +37,9 @@ class _Logic:
 
 
 @dataclass(frozen=True, eq=False)
-class Condition(_Logic):
+class RefCondition(_Logic):
+    """A condition on refs as the user wrote it, before it is checked."""
+
     operator: str
     operands: tuple[object, ...]
 
@@ -43,10 +48,10 @@ class Ref(_Logic, str):
     """A root and a path into it. It is also the text of a JSONata expression, so CDK tasks accept it."""
 
     _root: object
-    _path: Path
+    _path: FieldPath
 
-    def __new__(cls, root: object, path: Path = ()) -> Ref:
-        self = super().__new__(cls, f"{{% $states.input.claim.refs.`{_label(root, path)}` %}}")
+    def __new__(cls, root: object, path: FieldPath = ()) -> Ref:
+        self = super().__new__(cls, f"{{% {IN_TASK_PREFIX}.`{_label(root, path)}` %}}")
         self._root, self._path = root, path
         return self
 
@@ -69,7 +74,7 @@ class Ref(_Logic, str):
     def _refuse(self, *_: object) -> NoReturn:
         raise SagaError(f"{self!r} has no value until the saga runs; compute with it in a step or a predicate function")
 
-    # Those of str would answer for the expression's text.
+    # Otherwise str's own operators would work on the text of the expression.
     __len__ = __contains__ = __add__ = __radd__ = __mul__ = __rmul__ = __mod__ = _refuse
     __sub__ = __rsub__ = __truediv__ = __neg__ = __int__ = __float__ = _refuse
 
@@ -78,42 +83,49 @@ class Ref(_Logic, str):
         return f"ref({name_of(self._root)}){path}"
 
     def __eq__(self, other: object) -> Any:
-        return Condition("==", (self, other))
+        return RefCondition("==", (self, other))
 
     def __ne__(self, other: object) -> Any:
-        return Condition("!=", (self, other))
+        return RefCondition("!=", (self, other))
 
     def __lt__(self, other: object) -> Any:
-        return Condition("<", (self, other))
+        return RefCondition("<", (self, other))
 
     def __le__(self, other: object) -> Any:
-        return Condition("<=", (self, other))
+        return RefCondition("<=", (self, other))
 
     def __gt__(self, other: object) -> Any:
-        return Condition(">", (self, other))
+        return RefCondition(">", (self, other))
 
     def __ge__(self, other: object) -> Any:
-        return Condition(">=", (self, other))
+        return RefCondition(">=", (self, other))
 
     __hash__ = object.__hash__
 
 
 def ref(root: object) -> Any:
-    """Name the input or the current item by its type, or a result by its step, the step's name or its type."""
+    """Name a value that a run will have. Its fields are named as attributes, as in `ref(Order).total`.
+
+    Args:
+        root: The type of the input or of the current item. Or a step, a step's name or its result's type, for that
+            step's result. Or `Context` or `Failure`.
+    """
     return Ref(root)
 
 
 def name_of(root: object) -> str:
+    """Return the name of `root`, which is a step, a type or a name."""
     if isinstance(root, str):
         return root
     return root.__name__ if isinstance(root, type) else str(getattr(root, "name", root))
 
 
-def _label(root: object, path: Path) -> str:
+def _label(root: object, path: FieldPath) -> str:
     parts = (name_of(root), *path)
     return "/".join(f"#{part}" if isinstance(part, int) else quote(part, safe="") for part in parts)
 
 
 def from_label(label: str) -> Ref:
+    """Return the ref that a CDK task reads under `label`. CDK keeps only a ref's text, so the label spells it out."""
     root, *path = label.split("/")
     return Ref(unquote(root), tuple(int(p[1:]) if p.startswith("#") else unquote(p) for p in path))

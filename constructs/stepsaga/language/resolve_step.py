@@ -1,4 +1,4 @@
-"""Description to model: one step, with its parameters, defaults and checks."""
+"""Description to plan: one step, with its parameters, defaults and checks."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,14 +9,17 @@ from typing import Any
 
 from stepsaga.errors import SagaError
 from stepsaga.language import conditions
-from stepsaga.language.plan import Call, StepNode
+from stepsaga.language.code_names import CodeNames
+from stepsaga.language.plan import PlannedCall, StepNode
 from stepsaga.language.retry import BRIEF, PATIENT, Retry, is_duration, seconds
 from stepsaga.language.scope import Scope, Value
 from stepsaga.language.steps import External, ParticipantStep, Policy, Step
-from stepsaga.protocol.sources import Phase
+from stepsaga.protocol.sources import OwnResult, StepResult
+from stepsaga.protocol.wire import Phase
 from stepsaga.serialization import storable, types
 
 Report = Callable[[str], None]
+"""Notes one problem, given its message."""
 
 # A state name has at most 80 characters, and a step's states add a few words to its name.
 LONGEST_NAME = 64
@@ -28,6 +31,7 @@ DEFAULT_TIMEOUT = 30
 
 @contextmanager
 def reporting(report: Report) -> Iterator[None]:
+    """Pass a SagaError from the block to `report`, so that checking goes on after it."""
     try:
         yield
     except SagaError as error:
@@ -35,6 +39,7 @@ def reporting(report: Report) -> Iterator[None]:
 
 
 def check_name(kind: str, name: object, report: Report, prefix: str = "") -> None:
+    """Report a `name` that cannot be used for a `kind` of thing, or is too long once `prefix` is put before it."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name, re.ASCII):
         report(f"{kind} name {name!r} must consist of ASCII letters, digits, _ and -; rename it")
     elif len(prefix + name) > LONGEST_NAME:
@@ -43,22 +48,40 @@ def check_name(kind: str, name: object, report: Report, prefix: str = "") -> Non
 
 
 def check_storable(what: str, annotation: Any, report: Report) -> None:
-    for fault in storable.faults(annotation):
-        report(f"{what} {fault}")
+    """Report each reason why `what`, whose type is `annotation`, could not be stored as JSON and read back."""
+    for problem in storable.faults(annotation):
+        report(f"{what} {problem}")
 
 
 def resolve_step(
-    step: ParticipantStep[..., Any] | Step, name: str, phase: Phase, depth: int, scope: Scope, report: Report
+    step: ParticipantStep[..., Any] | Step,
+    name: str,
+    phase: Phase,
+    depth: int,
+    scope: Scope,
+    code: CodeNames,
+    report: Report,
 ) -> tuple[StepNode, Value]:
+    """Check a step, and return its node and its result.
+
+    Args:
+        step: The step as the user wrote it.
+        name: Its full name, with the prefixes of the nested sagas around it.
+        phase: Where it stands in relation to the pivot.
+        depth: The number of loops around it.
+        scope: The values that it can take.
+        code: Gives its predicates their names in the definition.
+        report: Called with each problem.
+    """
     returns = _returns(step)
     check_storable(f"the result of {name!r}", returns, report)
-    source = {"result": name, "depth": depth}
+    source = StepResult(name, depth)
     value = Value(returns, source, step.name, step.origin, by_type=returns not in (Any, type(None)))
-    own = replace(value.maybe(), source={"own": None})
+    own = replace(value.maybe(), source=OwnResult())
     undo_scope = replace(scope, own=own, has_failure=True)
     default = BRIEF if phase == "before" else PATIENT
     if isinstance(step, Step):
-        node = _external(step, name, phase, default, scope, undo_scope, report)
+        node = _external(step, name, phase, default, scope, undo_scope, code, report)
     else:
         node = _participant(step, name, phase, returns, default, scope, undo_scope, report)
 
@@ -90,16 +113,16 @@ def _returns(step: ParticipantStep[..., Any] | Step) -> Any:
         return Any  # Reported with the parameters.
 
 
-def _call(name: str, policy: Policy, default: Retry, longest: int, report: Report) -> Call:
-    """A call with its timing checked, and no arguments yet."""
+def _call(name: str, policy: Policy, default: Retry, longest: int, report: Report) -> PlannedCall:
+    """Return a call whose retries and timeout are checked, and which has no arguments yet."""
     retry = policy.retry or default
-    faults = list(retry.faults()) if isinstance(retry, Retry) else [f"retry={retry!r} must be a Retry(...)"]
+    problems = list(retry.problems()) if isinstance(retry, Retry) else [f"retry={retry!r} must be a Retry(...)"]
     if policy.timeout is not None and not is_duration(policy.timeout, longest):
         advice = "; for longer work use a callback step" if longest == LONGEST_INVOCATION else ""
-        faults.append(f"timeout={policy.timeout!r} must be 1 to {longest:,} seconds{advice}")
-    for fault in faults:
-        report(f"{name}: {fault}")
-    return Call(name, retry, None if faults or policy.timeout is None else seconds(policy.timeout), {})
+        problems.append(f"timeout={policy.timeout!r} must be 1 to {longest:,} seconds{advice}")
+    for problem in problems:
+        report(f"{name}: {problem}")
+    return PlannedCall(name, retry, None if problems or policy.timeout is None else seconds(policy.timeout), {})
 
 
 def _participant(
@@ -114,12 +137,14 @@ def _participant(
 ) -> StepNode:
     code, options = step.functions, step.options
 
-    def call(function: Callable[..., Any], policy: Policy, retry: Retry, scope: Scope) -> Call:
+    def call(function: Callable[..., Any], policy: Policy, retry: Retry, scope: Scope) -> PlannedCall:
         timed = _call(function.__name__, policy, retry, LONGEST_INVOCATION, report)
         arguments = scope.arguments(function, step.bound, report)
         return replace(timed, timeout=timed.timeout or DEFAULT_TIMEOUT, arguments=arguments)
 
-    node = StepNode(name, step, phase, returns, call(code.action, step.policy, default, scope), None)
+    node = StepNode(
+        name=name, step=step, phase=phase, returns=returns, action=call(code.action, step.policy, default, scope)
+    )
     if code.compensation:
         undo_scope = replace(undo_scope, action_takes=tuple(node.action.arguments.values()))
         node.compensation = call(code.compensation, code.compensation_policy, PATIENT, undo_scope)
@@ -144,14 +169,21 @@ def _participant(
 
 
 def _external(
-    step: Step, name: str, phase: Phase, default: Retry, scope: Scope, undo_scope: Scope, report: Report
+    step: Step,
+    name: str,
+    phase: Phase,
+    default: Retry,
+    scope: Scope,
+    undo_scope: Scope,
+    code: CodeNames,
+    report: Report,
 ) -> StepNode:
     if unknown := step.bound.keys() - {"payload", "compensation_payload"}:
         report(f"step {name!r} cannot bind {min(unknown)!r}; using() takes payload= or compensation_payload=")
     payload = step.bound.get("payload", step.payload)
     undo_payload = step.bound.get("compensation_payload", step.compensation_payload)
 
-    def call(target: object, label: str, given: object, policy: Policy, retry: Retry, scope: Scope) -> Call:
+    def call(target: object, label: str, given: object, policy: Policy, retry: Retry, scope: Scope) -> PlannedCall:
         if isinstance(target, External):
             check_name("external", target.name, report)
         elif not (hasattr(target, "function_arn") or hasattr(target, "to_state_json")):
@@ -164,7 +196,7 @@ def _external(
         return replace(timed, arguments=arguments, target=target, scope=scope)
 
     action = call(step.action, name, payload, step.policy, default, scope)
-    node = StepNode(name, step, phase, _returns(step), action, None)
+    node = StepNode(name=name, step=step, phase=phase, returns=_returns(step), action=action)
     if step.compensation is not None:
         policy = step.compensation_policy
         node.compensation = call(step.compensation, f"undo_{name}", undo_payload, policy, PATIENT, undo_scope)
@@ -176,6 +208,6 @@ def _external(
         report(f"step {name!r}: Retry(on=) matches Python classes; name definite errors in rejects=")
 
     with reporting(lambda message: report(f"step {name!r}: {message}")):
-        node.rejected_when = conditions.on_reply(step.rejected_when, step.name, step.returns, scope)
-        node.failed_when = conditions.on_reply(step.failed_when, step.name, step.returns, scope)
+        node.rejected_when = conditions.on_reply(step.rejected_when, step.name, step.returns, scope, code)
+        node.failed_when = conditions.on_reply(step.failed_when, step.name, step.returns, scope, code)
     return node

@@ -15,18 +15,28 @@ _MOST_ATTEMPTS = 5_000
 
 
 def seconds(duration: Duration) -> int:
-    """Whole seconds, rounded up: States Language has no finer unit."""
+    """Return `duration` in whole seconds, rounded up, since States Language has no finer unit."""
     return math.ceil(duration.total_seconds() if isinstance(duration, timedelta) else duration)
 
 
 def is_duration(value: object, longest: int) -> TypeGuard[Duration]:
+    """Tell whether `value` is a timedelta or a number of seconds, from one second up to `longest` seconds."""
     is_finite = math.isfinite(value) if isinstance(value, float) else True
     return isinstance(value, timedelta | int | float) and is_finite and 1 <= seconds(value) <= longest
 
 
 @dataclass(frozen=True)
 class Retry:
-    """`attempts` counts the first one. `on` matches subclasses; crashes and timeouts are always retried."""
+    """How a call is repeated after a failure. Throttles, and waiting for an earlier attempt, spend no attempts.
+
+    Args:
+        attempts: How many attempts there are in all, counting the first, over all of a run's executions.
+        interval: The delay before the second attempt, as a timedelta or in seconds.
+        backoff: The factor by which each further delay grows.
+        max_delay: The longest delay. The default is ten minutes, or ten times `interval` if that is longer.
+        jitter: Whether each delay is drawn at random, between zero and its full length.
+        on: The exceptions that are retried, with their subclasses. Crashes and timeouts are always retried.
+    """
 
     attempts: int = 3
     interval: Duration = 1
@@ -42,7 +52,8 @@ class Retry:
             return seconds(self.max_delay)
         return min(max(600, 10 * seconds(self.interval)), _LONGEST_DELAY)
 
-    def faults(self) -> Iterator[str]:
+    def problems(self) -> Iterator[str]:
+        """Yield a message for each argument that cannot be used."""
         if not isinstance(self.attempts, int) or not 1 <= self.attempts <= _MOST_ATTEMPTS:
             yield f"Retry(attempts={self.attempts!r}) must be 1 to {_MOST_ATTEMPTS}; it counts the first attempt"
         if not is_duration(self.interval, _LONGEST_DELAY):

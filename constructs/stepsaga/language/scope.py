@@ -1,4 +1,4 @@
-"""Description to model: which values exist at a place in a saga, and which one a parameter or a ref means."""
+"""Description to plan: which values exist at a place in a saga, and which one a parameter or a ref means."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from uuid import UUID
 from stepsaga.errors import SagaError
 from stepsaga.language.context import Context
 from stepsaga.language.presence import is_proven
-from stepsaga.language.refs import Ref, name_of
+from stepsaga.language.refs import IN_TASK_PREFIX, Ref, name_of
+from stepsaga.protocol import sources
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.sources import Source
 from stepsaga.serialization import storable, types
@@ -28,6 +29,8 @@ _PLAIN_TYPES = (int, float, Decimal, bool, str, bytes, date, datetime, time, tim
 
 @dataclass(frozen=True, eq=False)
 class Value:
+    """A value that a run will have at some place."""
+
     type: Any
     source: Source
     name: str
@@ -35,14 +38,17 @@ class Value:
     origin: object = None
     """The step or saga before any `using`. None for the input and for items."""
     by_type: bool = True
+    """Whether it can fill a parameter by its type. Otherwise only a ref can name it."""
     is_certain: bool = True
     """False if its step may not have run. The type cannot always say so, since `Any | None` is `Any`."""
 
     def maybe(self) -> Value:
+        """Return this value as it is seen where its step may not have run."""
         return replace(self, type=types.optional(self.type), is_certain=False)
 
     def each(self, loop: str, depth: int) -> Value:
-        source = {"each": loop, "depth": depth, "of": self.source}
+        """Return the list of this value over all items of `loop`, which is inside `depth` other loops."""
+        source = sources.ForAllItems(loop, depth, self.source)
         return replace(self, type=list[self.type], source=source, is_certain=True)  # type: ignore[name-defined]
 
     def __str__(self) -> str:
@@ -51,10 +57,10 @@ class Value:
 
 @dataclass(frozen=True)
 class Scope:
-    """Raises SagaError for what cannot be found; the resolver collects those."""
+    """The values at one place. Its methods raise SagaError for what cannot be found, which the resolver collects."""
 
     values: tuple[Value, ...]
-    failures: tuple[Source, ...] = ()
+    failures: tuple[sources.Decision, ...] = ()
     """The attempts whose failure a `Failure` parameter may mean, innermost first."""
     has_failure: bool = False
     own: Value | None = None
@@ -69,6 +75,7 @@ class Scope:
         return replace(self, present=(*self.present, *present))
 
     def add(self, *values: Value) -> Scope:
+        """Return this scope with more values."""
         return replace(self, values=(*self.values, *values))
 
     @cached_property
@@ -109,8 +116,8 @@ class Scope:
                     found[parameter.name] = self._bind(bound[parameter.name], hints.get(parameter.name, Any))
                 elif source := self._fill(hints.get(parameter.name), parameter, can_bind):
                     found[parameter.name] = source
-                if parameter.name in found and (fault := storable.misreading(hints.get(parameter.name, Any))):
-                    raise SagaError(fault)
+                if parameter.name in found and (problem := storable.misreading(hints.get(parameter.name, Any))):
+                    raise SagaError(problem)
             except SagaError as error:
                 report(f"parameter {parameter.name!r} of {name} {error}")
         return found
@@ -122,9 +129,9 @@ class Scope:
             )
         except SagaError as error:
             raise SagaError(f"cannot be bound: {error}") from None
-        if "literal" in source:
+        if isinstance(source, sources.Constant):
             try:
-                read = types.read(want, source["literal"])
+                read = types.read(want, source.text)
             except ValueError as error:
                 raise SagaError(f"is bound to {given!r}, which does not fit: {types.complaint(error)}") from None
             if type(given) in alternatives(want) and type(read) in set(alternatives(want)) - {type(given)}:
@@ -145,8 +152,8 @@ class Scope:
         for named in refs_in(given):
             if name_of(named._root) != "Context":
                 whole = self._root(named).type
-                source, kind = follow(named, whole, {})
-                if problem := storable.misreading_at(whole, tuple(source.get("path", ())), reader or kind):
+                path, kind = _path_of(named, whole)
+                if problem := storable.misreading_at(whole, tuple(path), reader or kind):
                     return f"{named!r} {problem}"
         return None
 
@@ -159,11 +166,11 @@ class Scope:
             return None
         bare, may_be_none = types.split_optional(want)
         if bare is Context:
-            return {"context": None}
+            return sources.FromContext()
         if bare is Failure:
             if not (self.has_failure or may_be_none):
                 raise SagaError("is a Failure, which only compensations and the paths of an attempt have")
-            return {"failure": list(self.failures)}
+            return sources.CurrentFailure(self.failures)
         if self.own and types.fits(self.own.type, want):
             return _source_for(self.own, want)
         found = self.of_type(want)
@@ -194,16 +201,17 @@ class Scope:
         )
 
     def of_type(self, want: Any) -> list[Value]:
+        """List the values that could fill a parameter of the type `want`."""
         return [v for v in self.values if v.by_type and types.fits(v.type, want)]
 
     def find(self, named: Ref) -> tuple[Source, Any]:
-        """The source and the type of a ref."""
+        """Return the source and the type of the ref `named`."""
         if named._root is Context or named._root == "Context":
             if len(named._path) == 2 and named._path[0] == "key_for":
-                return {"key_for": named._path[1]}, str
+                return sources.DerivedKey(str(named._path[1])), str
             if len(named._path) != 1 or named._path[0] not in _CONTEXT_FIELDS:
                 raise SagaError(f"{named!r} must name one of {', '.join(_CONTEXT_FIELDS)} or key_for(...)")
-            return {"context": named._path[0]}, _CONTEXT_FIELDS[str(named._path[0])]
+            return sources.FromContext(str(named._path[0])), _CONTEXT_FIELDS[str(named._path[0])]
         value = self._root(named)
         return follow(named, value.type, value.source)
 
@@ -233,11 +241,11 @@ class Scope:
             if found:
                 return found[0]
         if self.has_failure and (root is Failure or root == "Failure"):
-            return Value(Failure, {"failure": list(self.failures)}, "failure")
+            return Value(Failure, sources.CurrentFailure(self.failures), "failure")
         raise SagaError(f"{named!r} names nothing that comes before it; name the input's type or an earlier step")
 
     def _candidates(self, root: object) -> Iterator[list[Value]]:
-        """What a ref may mean, from the likeliest reading to the least."""
+        """Yield what a ref may mean, from the likeliest reading to the least."""
         if isinstance(root, str) or hasattr(root, "where"):
             yield [v for v in self._visible if v.name == name_of(root)][-1:]
             yield [v for v in self._visible if v.origin is root]
@@ -263,21 +271,27 @@ class Scope:
         if isinstance(given, Mapping) and refs_in(given):
             if len(set(map(str, given))) < len(given):
                 raise SagaError(f"two keys of {given!r} are the same in JSON; give all keys one type")
-            return {"keys": list(map(str, given)), "values": [self.template(v, as_models) for v in given.values()]}
+            return sources.ObjectOf(list(map(str, given)), [self.template(v, as_models) for v in given.values()])
         if isinstance(given, list | tuple) and refs_in(given):
-            return {"array": [self.template(value, as_models) for value in given]}
+            return sources.ArrayOf([self.template(value, as_models) for value in given])
         try:
             text = for_any_reader(given) if as_models else untyped(given)
         except ValueError as error:
             cause = types.complaint(error)
             raise SagaError(f"{given!r} is neither a ref nor a constant that JSON can hold ({cause})") from None
-        if "$states.input.claim.refs" in text:
+        if IN_TASK_PREFIX in text:
             raise SagaError("a ref cannot be formatted into a string or a model; use it as a whole value")
-        return {"literal": text}
+        return sources.Constant(text)
 
 
 def follow(named: Ref, kind: Any, root: Source) -> tuple[Source, Any]:
-    """The source and the type of a ref, given those of its root."""
+    """Return the source and the type of the ref `named`, given the type `kind` and the source `root` of its root."""
+    path, kind = _path_of(named, kind)
+    return sources.Part(path, root) if path else root, kind
+
+
+def _path_of(named: Ref, kind: Any) -> tuple[list[str | int], Any]:
+    """Return the JSON keys that a ref follows from a root of the type `kind`, and the type that they lead to."""
     path, may_lack = [], False
     for part in named._path:
         kind, lacks = types.split_optional(kind)
@@ -287,8 +301,7 @@ def follow(named: Ref, kind: Any, root: Source) -> tuple[Source, Any]:
         except LookupError as error:
             raise SagaError(f"{named!r}: {error}") from None
         path.append(key)
-    source = {"path": path, "of": root} if path else root
-    return source, types.optional(kind) if may_lack else kind
+    return path, types.optional(kind) if may_lack else kind
 
 
 def _has_models(annotation: Any) -> bool:
@@ -324,9 +337,13 @@ def _listed(values: Sequence[Value]) -> str:
 
 
 def merge(paths: Sequence[Sequence[Value]], ended: Sequence[Value]) -> list[Value]:
-    """What is known after exactly one of several paths ran, given what each one adds.
+    """List the values that are known after exactly one of several paths ran.
 
     A type that every path returns once is certain, whichever step it came from.
+
+    Args:
+        paths: For each path after which the run goes on, the values that it adds.
+        ended: The values of the paths that finish with an `end`. Only the saga's output can name them.
     """
     unreachable = [replace(value.maybe(), by_type=False) for value in ended]
     if len(paths) == 1:
@@ -338,7 +355,7 @@ def merge(paths: Sequence[Sequence[Value]], ended: Sequence[Value]) -> list[Valu
         if first.by_type and all(len(found) == 1 for found in same):
             members = [found[0] for found in same]
             name = " or ".join(v.name for v in members)
-            either.append(Value(first.type, {"first": [v.source for v in members]}, name, origin=name))
+            either.append(Value(first.type, sources.FirstPresent([v.source for v in members]), name, origin=name))
             merged.update(members)
     each = [replace(v.maybe(), by_type=v.by_type and v not in merged) for path in paths for v in path]
     return [*each, *either, *unreachable]

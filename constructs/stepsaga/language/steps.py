@@ -21,7 +21,7 @@ Names = str | Sequence[str]
 
 
 def caller() -> str:
-    """The file and line of the nearest caller outside this package."""
+    """Return the file and line of the nearest caller outside this package."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("stepsaga.", "jsii.", "typing")):
         frame = frame.f_back
@@ -63,10 +63,14 @@ class BaseStep:
     def using(
         self, *, name: str | None = None, renamed_from: Names = (), compensate_after: object = None, **bound: object
     ) -> Self:
-        """This step under another name, or with parameters bound to refs or constants.
+        """Return this step under another name, or with parameters bound to refs or constants.
 
-        `renamed_from` is the name, or the names, that this use of the step had in earlier deploys.
-        `compensate_after` names earlier steps whose compensations must run before this step's.
+        Args:
+            name: The name of this use, for a step that a saga uses twice.
+            renamed_from: The name, or the names, that this use of the step had in earlier deploys.
+            compensate_after: Earlier steps of the same sequence, whose compensations must run before this step's.
+            **bound: A ref, a constant, or dicts and lists of them, for each parameter that is not filled by type.
+                For a `Step`, these are `payload` and `compensation_payload`.
         """
         step = copy.copy(self)
         step.name = self.name if name is None else name
@@ -82,6 +86,8 @@ class BaseStep:
 
 
 class StepOptions(TypedDict, total=False):
+    """The options of `Participant.step`, which documents them."""
+
     name: str
     renamed_from: Names
     key_lifetime: Duration
@@ -137,7 +143,13 @@ class ParticipantStep(BaseStep, Generic[P, R]):
     def compensation(
         self, function: Any = None, /, *, retry: Retry | None = None, timeout: Duration | None = None
     ) -> Any:
-        """Declare the function that undoes this step."""
+        """Declare the function that undoes this step. It may run even if the action had no effect.
+
+        Args:
+            function: The compensation, when this is used as a plain decorator. Its parameters are filled by type.
+            retry: How it is repeated. The default is 15 attempts from 2 seconds, at most 10 minutes apart.
+            timeout: How long one attempt may take. The default is 30 seconds.
+        """
 
         def attach(function: F) -> F:
             self._refuse_second("compensation", self.functions.compensation)
@@ -177,7 +189,11 @@ class ParticipantStep(BaseStep, Generic[P, R]):
 
 
 class Participant:
-    """A group of steps that is deployed as one Lambda function with one IAM role."""
+    """A group of steps that is deployed as one Lambda function with one IAM role.
+
+    Args:
+        name: Its name, of ASCII letters, digits, `_` and `-`. It is part of the function's logical ID.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -189,7 +205,29 @@ class Participant:
     @overload
     def step(self, /, **options: Unpack[StepOptions]) -> Callable[[Callable[P, R]], ParticipantStep[P, R]]: ...
     def step(self, function: Any = None, /, **options: Unpack[StepOptions]) -> Any:
-        """Make a function a step, named after it."""
+        """Make a function a step. Its parameters are filled by type, and it stays callable as a plain function.
+
+        Before the pivot, a step needs a compensation, `read_only` or `no_undo`.
+
+        Args:
+            function: The action, when this is used as a plain decorator.
+            **options: Any of the following.
+            name: The name of the step's state, record and idempotency key. The default is the function's name.
+            renamed_from: The name, or the names, that the step had in earlier deploys.
+            key_lifetime: How long the other service remembers an idempotency key. After that, an attempt of unknown
+                outcome is not repeated, unless the step has a probe or is read-only. The default is a day.
+            retry: How the action is repeated. The default is 3 attempts from 1 second, and from the pivot on
+                15 attempts from 2 seconds.
+            timeout: How long one attempt may take. The default is 30 seconds.
+            read_only: The action changes nothing, so it needs no compensation.
+            no_undo: The reason why the action's effect is left in place when the run goes back.
+            compensate_after: Earlier steps of the same sequence, whose compensations must run before this step's.
+            exactly_once: The action's only effects are those of `ctx.write` and `ctx.publish`, which commit with
+                the step's record.
+            callback: The action sends `ctx.reply_token` somewhere, and the step ends when the reply comes.
+            reply: The type of a callback's reply, which is the step's result.
+            reply_within: How long a callback waits for its reply before it fails with `ReplyTimeout`.
+        """
         if unknown := options.keys() - StepOptions.__optional_keys__:
             known = ", ".join(inspect.get_annotations(StepOptions))
             raise SagaError(Problem(caller(), f"a step has no option {min(unknown)!r}; it has {known}"))
@@ -211,13 +249,42 @@ class Participant:
 
 @dataclass(frozen=True)
 class External:
-    """Stands for a Lambda function or a CDK task that `bindings=` supplies, or `stubs=` in a local run."""
+    """Stands for a Lambda function or a CDK task that `bindings=` supplies, or `stubs=` in a local run.
+
+    Args:
+        name: Its key in `bindings=` and `stubs=`.
+    """
 
     name: str
 
 
 class Step(BaseStep):
-    """A step whose action and compensation are existing Lambda functions or CDK tasks."""
+    """A step whose action and compensation are existing Lambda functions or CDK tasks.
+
+    Args:
+        name: The name of the step's state, record and idempotency key.
+        action: An `External`, a CDK function or a CDK task in JSONata mode.
+        compensation: What undoes the action, given in the same way.
+        returns: The type of the action's reply, which is the step's result. None for a step that has no result.
+        payload: What the action is sent: a ref, a constant, or dicts and lists of them. The default is the input.
+        compensation_payload: What the compensation is sent. The default is the action's payload.
+        rejects: The names of the errors that mean a definite "no" with no effect.
+        rejected_when: Which replies mean the same: a condition on refs, a dict of fields and their values, or a
+            function of the reply.
+        failed_when: Which replies mean a failure that may have had an effect, given in the same way.
+        idempotent: The action is safe to repeat. Otherwise an attempt that may have had an effect is the last.
+        retry: How the action is repeated.
+        timeout: How long the action may take. The default follows the function's or the task's own timeout, and is
+            15 minutes if that is not known.
+        compensation_retry: How the compensation is repeated.
+        compensation_timeout: How long the compensation may take.
+        read_only: The action changes nothing, so it needs no compensation.
+        no_undo: The reason why the action's effect is left in place when the run goes back.
+        compensate_after: Earlier steps of the same sequence, whose compensations must run before this step's.
+        renamed_from: The name, or the names, that the step had in earlier deploys.
+        key_lifetime: How long the other service remembers an idempotency key. After that, an attempt of unknown
+            outcome is not repeated.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Description to model: the order in which a sequence is compensated."""
+"""Description to plan: the order in which a sequence is compensated."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,6 +12,11 @@ def with_undo_order(
     """Return the nodes as a sequence that is compensated in reverse.
 
     The exception is that a step waits for the earlier steps named in its `compensate_after`.
+
+    Args:
+        described: The steps and words as the user wrote them.
+        nodes: The node of each.
+        report: Called with the step or word, and the message, of each problem.
     """
     positions: dict[str, int] = {}
     waits_for: list[set[int]] = []

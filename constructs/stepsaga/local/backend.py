@@ -20,7 +20,7 @@ from stepsaga.errors import SagaError
 from stepsaga.journal.admission import digest
 from stepsaga.journal.dead_letters import DeadLetter
 from stepsaga.journal.journal import Journal
-from stepsaga.language.saga import Saga
+from stepsaga.language.description import SagaDescription
 from stepsaga.local import stubs as stubbing
 from stepsaga.local.interceptors import (
     DeadLetterSend,
@@ -86,14 +86,14 @@ class LocalBackend:
         self._is_closed = False
         self._connect()
 
-    def deploy(self, saga: Saga, release: Release) -> None:
+    def deploy(self, saga: SagaDescription, release: Release) -> None:
         stubbing.check_names(saga.plan, release.compiled, self._stubs)
         self.versions.add(saga, release)
         self.deployment: Deployment = self.versions.latest.deployment
 
     def start_runs_on(self, *, express: bool) -> None:
         """Make the client start Express or Standard executions, whichever kind of machine was deployed."""
-        self.deployment = self.deployment.model_copy(update={"express": "express" if express else "none"})
+        self.deployment = self.deployment.replace(express="express" if express else "none")
 
     def intercept(self, **layers: Sequence[Interceptor]) -> None:
         """Add interceptors to the layers `outer`, `faults` and `inner`, each inside those that are there."""

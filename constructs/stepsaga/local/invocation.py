@@ -22,7 +22,7 @@ from stepsaga.local.trace import Attempt, Crash
 from stepsaga.protocol import signals
 from stepsaga.protocol.records import positions
 from stepsaga.runtime.code import Code, Role
-from stepsaga.runtime.handler import handle, read_call
+from stepsaga.runtime.handler import handle, read_operation
 from stepsaga.runtime.participant import finding
 
 if TYPE_CHECKING:
@@ -116,13 +116,13 @@ class TaskInvocation:
         return {"Payload": reply, "StatusCode": 200} if ":lambda:invoke" in self.resource else reply
 
     def _handle(self, function: Function) -> Any:
-        event, calls, stack = self.arguments["Payload"], self.release.calls, self._backend.stack
-        call = calls.get(self.state) or calls.setdefault(self.state, read_call(event))
+        event, known, stack = self.arguments["Payload"], self.release.operations, self._backend.stack
+        operation = known.get(self.state) or known.setdefault(self.state, read_operation(event))
         code = Code(function.participant.steps if function.participant else {}, function.needs.get)
         if stack is None:
-            return handle(call, event, self._backend, _InterceptedCode(code, self), function.timeout * 1000)
+            return handle(operation, event, self._backend, _InterceptedCode(code, self), function.timeout * 1000)
         with stack.serving(self.release, function) as (host, bundled):
-            return handle(call, event, host, _InterceptedCode(bundled or code, self), function.timeout * 1000)
+            return handle(operation, event, host, _InterceptedCode(bundled or code, self), function.timeout * 1000)
 
     def _call_stub(self) -> Any:
         site, backend = self.site, self._backend

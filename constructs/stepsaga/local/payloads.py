@@ -1,10 +1,10 @@
 """Local runs: the only functions that look inside what the compiler writes. Change them when its output changes."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from stepsaga.compiler import Compiled, Function
 from stepsaga.language.plan import Plan, StepNode
+from stepsaga.protocol.sources import CurrentFailure, Part
 
 
 def invoked_function(compiled: Compiled, arguments: Any) -> Function:
@@ -27,18 +27,10 @@ def step_served(arguments: Any) -> str:
 
 def lock_uses_business_key(plan: Plan) -> bool:
     """Return whether the lock's name is made from the business key, so that no two runs can share it."""
-    return any(list(source["path"]) == plan.key for source in _sources_in(plan.lock) if "path" in source)
+    return plan.lock is not None and any(list(part.path) == plan.key for part in plan.lock.find(Part))
 
 
 def compensation_reads_failure(node: StepNode) -> bool:
     """Return whether an argument of the step's compensation comes from the failure that caused the rollback."""
     arguments = node.compensation.arguments if node.compensation else {}
-    return any("failure" in source for source in _sources_in(arguments))
-
-
-def _sources_in(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    if isinstance(value, dict | list | tuple):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _sources_in(inner)
+    return any(any(source.find(CurrentFailure)) for source in arguments.values())

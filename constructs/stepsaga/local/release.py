@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 
 from stepsaga.asl import Simulator
 from stepsaga.compiler import Compiled, compile_saga
-from stepsaga.language.saga import Saga
 from stepsaga.local.traits import SagaTraits
-from stepsaga.protocol.wire import Call, deployment_of
+from stepsaga.protocol.operations import Operation
+from stepsaga.protocol.wire import deployment_of
+from stepsaga.saga import Saga
 
 
 def filled(definition: dict[str, Any], values: Mapping[str, str]) -> dict[str, Any]:
@@ -41,7 +42,7 @@ class Release:
         saga, express = self.deployment.at.saga, self.deployment.express != "none"
         self.standard = Simulator(definition, name=saga, copies_arguments=False)
         self.express = Simulator(definition, name=saga, express=True, copies_arguments=False) if express else None
-        self.calls: dict[str, Call] = {}
+        self.operations: dict[str, Operation] = {}
         """The fixed part of each state's payload, parsed at its first invocation."""
 
     def renamed(self, name: str) -> Release:

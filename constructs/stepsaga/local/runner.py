@@ -13,8 +13,8 @@ from stepsaga.client import Run, SagaClient
 from stepsaga.compiler import Compiled
 from stepsaga.errors import SagaError
 from stepsaga.journal.journal import Journal
+from stepsaga.language.description import SagaDescription
 from stepsaga.language.retry import Duration
-from stepsaga.language.saga import Saga
 from stepsaga.lazy import is_machine
 from stepsaga.local.backend import LocalBackend
 from stepsaga.local.faults.injector import FaultInjector
@@ -26,6 +26,7 @@ from stepsaga.local.stubs import Stub
 from stepsaga.local.trace import Trace, events_in
 from stepsaga.protocol.records import HEADER, partition_of, run_id
 from stepsaga.protocol.store import Item
+from stepsaga.saga import Saga
 
 if TYPE_CHECKING:
     from stepsaga.cdk import SagaMachine
@@ -45,7 +46,7 @@ class LocalRun(Run):
         unfired: The names in `fail`, and the faults of a scenario, that the run never reached.
     """
 
-    def __init__(self, backend: LocalBackend, saga: Saga | None, key: str, tally: Tally) -> None:
+    def __init__(self, backend: LocalBackend, saga: SagaDescription | None, key: str, tally: Tally) -> None:
         journal = Journal(backend, backend.saga, key)
         super().__init__(journal, backend.deployment.outline, saga)
         if not journal.header.finished:

@@ -1,6 +1,5 @@
 """Local runs: what a saga's description says about each step, for injecting errors and classifying attempts."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -11,9 +10,9 @@ from stepsaga.asl import TaskError
 from stepsaga.compiler import Compiled
 from stepsaga.compiler.states import states_in
 from stepsaga.errors import Rejected
-from stepsaga.language import plan, words
+from stepsaga.language import plan
+from stepsaga.language.description import SagaDescription
 from stepsaga.language.plan import StepNode
-from stepsaga.language.saga import Saga
 from stepsaga.language.steps import External, ParticipantStep, Step
 from stepsaga.local import payloads
 from stepsaga.local.stubs import example
@@ -62,17 +61,18 @@ class StepTraits:
 class SagaTraits:
     """What is known of one compiled saga before it runs. It keeps no reference to the Saga, which caches it."""
 
-    def __init__(self, saga: Saga, compiled: Compiled) -> None:
+    def __init__(self, saga: SagaDescription, compiled: Compiled) -> None:
         self.plan = saga.plan
         self.steps = {node.name: StepTraits(node) for node in plan.steps_in(saga.plan.body)}
         self.wait_states: set[str] = set()
-        named: list[type[Exception]] = [Rejected, InjectedError, *_exception_classes_in(saga)]
-        self._exception_classes = {kind.__name__: kind for kind in named}
+        named: list[type[Exception]] = [Rejected, InjectedError]
         for node in plan.walk(saga.plan.body):
-            if isinstance(node, plan.AttemptNode):
+            if isinstance(node, plan.GuardNode):
+                named += node.error_classes
                 for step in plan.steps_in(node.body):
                     caught = self.steps[step.name].caught
                     caught += [name for names in node.errors for name in names if name not in caught]
+        self._exception_classes = {kind.__name__: kind for kind in named}
         for name, state in states_in(compiled.definition):
             if state["Type"] == "Wait":
                 self.wait_states.add(name)
@@ -123,20 +123,3 @@ def _without_arguments(name: str, base: type) -> type[Exception]:
 def as_json(input: Any) -> Any:
     """Return a run's input as someone would paste it into the console."""
     return to_jsonable_python(input, by_alias=True, round_trip=True)
-
-
-def _exception_classes_in(item: object) -> Iterator[type[Exception]]:
-    """Yield the exception classes that a description's attempts name. A plan keeps only their names."""
-    if isinstance(item, type) and issubclass(item, Exception):
-        yield item
-    inside: Any = ()
-    if isinstance(item, Saga):
-        inside = item.steps
-    elif isinstance(item, words.Word):
-        inside = vars(item).values()
-    elif isinstance(item, Mapping):
-        inside = item.items()
-    elif isinstance(item, list | tuple):
-        inside = item
-    for part in inside:
-        yield from _exception_classes_in(part)

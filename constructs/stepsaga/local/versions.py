@@ -3,7 +3,7 @@
 import secrets
 
 from stepsaga.errors import SagaError
-from stepsaga.language.saga import Saga
+from stepsaga.language.description import SagaDescription
 from stepsaga.local.release import Release
 from stepsaga.local.traits import SagaTraits
 
@@ -24,7 +24,7 @@ class Versions:
         self._by_name: dict[str, Release | None] = {}
         """None marks a version that was deleted."""
 
-    def add(self, saga: Saga, release: Release) -> None:
+    def add(self, saga: SagaDescription, release: Release) -> None:
         """Make a release of this saga the latest version."""
         if not hasattr(release, "traits"):
             release.traits = SagaTraits(saga, release.compiled)

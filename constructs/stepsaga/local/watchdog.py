@@ -95,4 +95,4 @@ class WatchdogRules:
                 self._schedule(min(self._due.values()))
 
     def scan(self, until: int) -> None:
-        watchdog.sweep(self._host, until=until)
+        watchdog.scan(self._host, until=until)

@@ -144,11 +144,12 @@ class Layout:
         return boxes
 
     def _control_flow(self, node: Outline, wide: bool) -> Block:
-        if node.kind in ("wait", "end"):
-            box = self._box(node.kind, title(node), [])
+        if not node.children:
+            ends = node.primitive == "end"
+            box = self._box("end" if ends else "wait", title(node), [])
             box.width = _width_needed(box)
             box.x = -box.width // 2
-            return Block(-box.x, -box.x, box.height, ends=node.kind == "end", boxes=[box])
+            return Block(-box.x, -box.x, box.height, ends=ends, boxes=[box])
         wide = wide and sum(bool(child.children) for child in node.children) == 1
         return _frame(
             node, [(shortened(label, _MOST_LETTERS), self.sequence(path, wide)) for label, path in branches(node)]
@@ -182,14 +183,14 @@ def _frame(node: Outline, paths: list[tuple[str, Block]]) -> Block:
     for label, path in paths:
         centres.append(edge + path.left)
         edge += path.left + max(path.right, _width(label) + 8) + _GAP
-    middle = (centres[0] + centres[-1]) // 2 if node.kind == "parallel" else centres[0]
+    middle = (centres[0] + centres[-1]) // 2 if node.primitive == "parallel" else centres[0]
     fork = 34 if len(paths) > 1 else 16
     top = fork + (30 if any(label for label, _ in paths) else 18)
     join = top + max(path.height for _, path in paths) + _PAD
 
     block = Block(height=join + _PAD * (len(paths) > 1), frame=shortened(title(node), _MOST_LETTERS), tip=title(node))
     # An `end` in a nested saga ends only that saga, and the parent continues.
-    block.ends = node.kind != "saga" and all(path.ends for _, path in paths)
+    block.ends = node.primitive != "group" and all(path.ends for _, path in paths)
     block.lines.append(("flow", f"M0 0V{fork}"))
     for centre, (label, path) in zip(centres, paths, strict=True):
         x = centre - middle

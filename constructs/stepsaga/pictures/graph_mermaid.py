@@ -1,6 +1,7 @@
 """Pictures: draws a saga's graph as a Mermaid flowchart."""
 
 import re
+from collections.abc import Sequence
 from itertools import count
 
 from stepsaga.pictures.wording import branches, plain, title, traits
@@ -55,21 +56,21 @@ class _Chart:
 
     def _add(self, node: Outline, exits: list[_OpenEdge]) -> list[_OpenEdge]:
         label = _quoted(title(node))
-        match node.kind:
+        match node.primitive:
             case "step":
                 style = ":::pivot" if node.phase == "pivot" else ""
                 name = self._node(f"[{_quoted(title(node), *traits(node))}]{style}", exits)
                 if node.compensation:
                     self._node(f"({_quoted(plain(node.compensation))}):::undo", [(name, "-.->|undo|")])
                 return [(name, "-->")]
-            case "wait":
-                return [(self._node(f"([{label}])", exits), "-->")]
             case "end":
                 self._ended.append((self._node(f"([{label}])", exits), "-->"))
                 return []
-            case "when":
+            case _ if not node.children:
+                return [(self._node(f"([{label}])", exits), "-->")]
+            case "control":
                 return self._paths(self._node(f"{{{{{label}}}}}", exits), branches(node))
-            case "attempt":
+            case "guard":
                 name, exits = self._subgraph(label, node.children[:1], exits)
                 return exits + self._paths(name, branches(node)[1:])
         before = len(self._ended)
@@ -83,7 +84,9 @@ class _Chart:
     def _paths(self, source: str, paths: list[tuple[str, Outline]]) -> list[_OpenEdge]:
         return [exit for label, path in paths for exit in self.sequence(path, [(source, f"-->|{_quoted(label)}|")])]
 
-    def _subgraph(self, label: str, sequences: list[Outline], exits: list[_OpenEdge]) -> tuple[str, list[_OpenEdge]]:
+    def _subgraph(
+        self, label: str, sequences: Sequence[Outline], exits: list[_OpenEdge]
+    ) -> tuple[str, list[_OpenEdge]]:
         name, indent = f"n{next(self._numbers)}", "  " * self._depth
         self.nodes.append(f"{indent}subgraph {name} [{label}]")
         self._depth += 1

@@ -1,6 +1,6 @@
 """Pictures: draws a saga's graph as an indented tree of terminal text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from stepsaga.client import Run
 from stepsaga.pictures.call_states import NOT_RUN, CallId, CallState, call_states
@@ -34,7 +34,7 @@ def _details(step: Outline, states: Mapping[CallId, CallState] | None) -> list[s
     return [*action, "  ".join(rest)]
 
 
-def _tree(nodes: list[Outline], indent: str, top: bool = False) -> Iterator[tuple[str, Outline | None]]:
+def _tree(nodes: Sequence[Outline], indent: str, top: bool = False) -> Iterator[tuple[str, Outline | None]]:
     """Yield each line of the tree, together with its step if the line shows one."""
     for place, node in enumerate(nodes, 1):
         connector, below = ("", "") if top else ("└─ ", "   ") if place == len(nodes) else ("├─ ", "│  ")
@@ -45,12 +45,12 @@ def _tree(nodes: list[Outline], indent: str, top: bool = False) -> Iterator[tupl
 
 def _children(node: Outline) -> list[Outline]:
     """Return the nodes to show under this one. A sequence gets a line of its own only if it needs a label."""
-    found = []
+    found: list[Outline] = []
     for number, (label, sequence) in enumerate(branches(node), 1):
-        if node.kind == "parallel" and len(sequence.children) > 1:
+        if node.primitive == "parallel" and len(sequence.children) > 1:
             label = f"branch {number}"
         if not label:
             found += sequence.children
-        elif sequence.children or node.kind == "attempt":
-            found.append(sequence.model_copy(update={"label": label}))
+        elif sequence.children or node.primitive == "guard":
+            found.append(sequence.replace(label=label))
     return found

@@ -26,7 +26,7 @@ def run_page(run: Run) -> str:
     sections = pool.add(
         tuple(timeline_section(heading, narrator, part) for heading, part in split_at_rollback(run, events))
     )
-    values = {"Input": run.input} | ({} if run.output is None else {"Output": run.output})
+    values = {"Input": run.input} | ({} if run.shown_output is None else {"Output": run.shown_output})
     return render(
         "run.html",
         run=run,

@@ -70,7 +70,7 @@ def title(node: Outline) -> str:
     own = node.name.rpartition(".")[2]
     if node.kind == "step":
         return own
-    detail = {"saga": own, "end": node.name}.get(node.kind, node.label)
+    detail = {"group": own, "end": node.name}.get(node.primitive, node.label)
     return plain(f"{node.kind} {detail}".rstrip())
 
 
@@ -88,5 +88,5 @@ def traits(step: Outline) -> list[str]:
 
 def branches(node: Outline) -> list[tuple[str, Outline]]:
     """Return the sequences inside a node such as `when`, each with the label of the arrow that leads into it."""
-    prefix = "on " if node.kind == "attempt" else ""
+    prefix = "on " if node.primitive == "guard" else ""
     return [(plain(f"{prefix}{child.label}") if child.label else "", child) for child in node.children]

@@ -31,6 +31,10 @@ class Failed(Signal):
     """The call failed, and is not tried again."""
 
 
+class DecisionFailed(Signal):
+    """A word's decision, or a nested saga's input, cannot be worked out from the run's data."""
+
+
 class Busy(Signal):
     """Another attempt holds the lease."""
 
@@ -79,7 +83,7 @@ class KeyConflict(Signal):
     """The business key belongs to a run with other input."""
 
 
-FAILURES = (Rejected, Retrying, Failed)
+FAILURES = (Rejected, Retrying, Failed, DecisionFailed)
 """Those that tell of a failure which the journal holds."""
 
 COMPENSATED = "Saga.Compensated"

@@ -1,49 +1,71 @@
-"""Journal: what the compiler writes into a definition for the runtime and the client to read."""
+"""Protocol: what a definition says about its saga, for the runtime, the client and the journal's rules to read.
+
+A client may be older or newer than the definition that it reads, so these classes only ever gain fields with defaults.
+"""
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
+from stepsaga.protocol.codec import EMPTY, Wire
+from stepsaga.protocol.conditions import Condition, UnknownCondition
 from stepsaga.protocol.keys import KEY_LIFETIME
 from stepsaga.protocol.records import check_format
-from stepsaga.protocol.sources import Phase, Source
+from stepsaga.protocol.sources import Source, UnknownSource
 
-# The state whose arguments describe the deployment, so that a machine's ARN is all that a client needs.
 DESCRIBING_STATE = "Send dead letter"
-# Version 2 salts idempotency keys, follows renamed steps, and describes the type of each stored value.
+"""The state whose arguments describe the deployment, so that a machine's ARN is all that a client needs."""
+
 DEFINITION_VERSION = 2
+"""Raise this when an older client could no longer judge whether a run may move to or from a new definition.
+
+Version 2 salts idempotency keys, follows renamed steps, and describes the type of each stored value. The format of
+stored items has a number of its own, `records.FORMAT`.
+"""
+
+Phase = Literal["before", "pivot", "after"]
+"""Where a step stands in relation to the pivot."""
+
+Primitive = Literal["sequence", "step", "control", "parallel", "loop", "guard", "group", "end"]
+"""The kinds of node that every word is made of. `language.plan` describes each."""
+
+NESTED_INPUT = "input of"
+"""The prefix of the name under which a nested saga's input is stored."""
+
+# Version 1 of definitions names only the word.
+_PRIMITIVES_IN_VERSION_1 = {
+    "when": "control",
+    "wait": "control",
+    "for_each": "loop",
+    "attempt": "guard",
+    "saga": "group",
+}
 _MAY_NEED_QUOTING = re.compile(rb'""|{%|\${')
 
-Op = Literal[
-    "act", "undo", "begin", "review", "listen", "collect",
-    "pass", "lock", "choose", "plan", "sleep", "keep", "divert",
-    "roll_back", "plan_undo", "finish", "stuck",
-]  # fmt: skip
 
-
-class Wire(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+class Placeholder(str):
+    """Text such as `${Table}`, which CloudFormation replaces. `quoted` leaves it alone."""
 
 
 class Address(Wire):
-    """Where a saga keeps its runs."""
+    """Where a saga keeps its runs, and the settings that every invocation needs."""
 
     saga: str
     table: str
     bucket: str
     definition: str
+    """The hash of the definition, which runs are pinned to."""
     private: bool = False
-    """payloads="journal": business data stays out of the execution and the dead letters."""
+    """With payloads="journal", business data stays out of the execution and the dead letters."""
     outbox: bool = True
     has_lock: bool = False
 
 
 class Shape(Wire):
-    """A type: the user's own where a function has its module, or else its JSON Schema."""
+    """A type. A function that has the type's module finds it by name, and any other uses the JSON Schema."""
 
     name: str
     json_schema: str
@@ -53,28 +75,33 @@ class Opening(Wire):
     """What it takes to begin a run."""
 
     input: Shape
-    key: list[str | int] | None = None
+    key: Sequence[str | int] | None = None
+    """The path of the business key in the input."""
     deadline: int | None = None
+    """In seconds from the run's start."""
     forward_only: bool = False
 
 
-class Test(Wire):
-    condition: Source | None = None
-    function: str | None = None
-    args: dict[str, Source] = Field(default_factory=dict)
+class Ending(Wire):
+    """How a run completes."""
+
+    outcome: str | None = None
+    output: Source | None = None
 
 
 class StepRules(Wire):
-    """What the journal's rules need to know about one call of a step."""
+    """What the journal's rules need to know about one action or compensation."""
 
     name: str
     attempts: int = 1
     rank: int = 0
+    """The step's place in the compensation chain, counted from the end. 0 if it has no compensation."""
     phase: Phase = "before"
-    guards: dict[str, int] = Field(default_factory=dict)
+    guards: Mapping[str, int] = EMPTY
     """The enclosing attempts and their loop depths. Once one is decided, the step cannot be claimed."""
-    door: str | None = None
-    after: dict[str, int] = Field(default_factory=dict)
+    next_step: str | None = None
+    """The next-step hint for the step's record: the step that may be claimed without a look at the header."""
+    after: Mapping[str, int] = EMPTY
     """The steps that must be compensated before this one, each with the loop depth that the two share."""
     key_lifetime: int | None = KEY_LIFETIME
     """For how many seconds an attempt of unknown outcome may be repeated. None if there is no limit."""
@@ -83,65 +110,16 @@ class StepRules(Wire):
     """A `.sync` task, which may outlive its timeout."""
 
 
-class Backoff(Wire):
-    interval: int
-    rate: float
-    cap: int
-    jitter: bool
-
-
-class ExternalCall(Wire):
-    step: StepRules
-    undo: bool = False
-    lease: int = 0
-    payload: Source | None = None
-    refs: dict[str, Source] = Field(default_factory=dict)
-    returns: Shape | None = None
-    rejects: list[str] = Field(default_factory=list)
-    rejected_when: Test | None = None
-    failed_when: Test | None = None
-    backoff: Backoff | None = None
-
-
-class Binding(Wire):
-    """A nested saga's input, or a note that an item is finished."""
-
-    name: str
-    source: Source
-    shape: Shape | None = None
-
-
-class Path(Wire):
-    """Of an attempt."""
-
-    errors: list[str]
-
-
-class Ending(Wire):
-    outcome: str | None = None
-    output: Source | None = None
-
-
-class Loop(Wire):
-    most: int | None = None
-    """For a Distributed Map, whose items have histories of their own."""
-    events: int = 0
-    """History events per item, without those of the loops inside."""
-    among: int = 1
-    """How many loops share the history that is left at this level."""
-    last: str
-    """The prefix of the journal item that shows an item to be finished."""
-    s3_items: Shape | None = None
-
-
 class Outline(Wire):
-    """A saga's structure, for pictures, dead letters and operators."""
+    """A saga's structure, or one node of it, for pictures, dead letters and the check of a move."""
 
-    kind: Literal["sequence", "step", "parallel", "for_each", "when", "attempt", "saga", "wait", "end"]
+    kind: str
+    """`sequence`, `step`, or the word as users write it. Show this, but act on `primitive`."""
     name: str = ""
+    made_of: str = ""
+    """The primitive, if its name is not `kind`."""
     label: str = ""
-    """What leads into a sequence, or the condition of a `when`."""
-    children: list["Outline"] = Field(default_factory=list)
+    """For people: what leads into a sequence, or a word's argument, such as the condition of a `when`."""
     participant: str | None = None
     action: str | None = None
     compensation: str | None = None
@@ -152,92 +130,125 @@ class Outline(Wire):
     returns: bool = False
     callback: bool = False
     exactly_once: bool = False
+    condition: Condition | None = None
+    """What a word decides on, if that is a condition on refs."""
+    items: Source | None = None
+    """What a loop runs over."""
+    keeps: str = ""
+    """If the word stores a value besides its decision: what comes before the word's name in the value's name."""
     json_schema: str | None = None
-    """Of a step's result, of a loop's items, or of an input that is built for a nested saga."""
-    earlier_names: list[str] = Field(default_factory=list)
+    """Of a step's result, of a loop's items, or of the value that the word keeps."""
+    same_type_as: str | None = None
+    """Only in a definition: the earlier node that has this node's `json_schema`, which is written once."""
+    earlier_names: Sequence[str] = ()
+    children: Sequence["Outline"] = ()
+
+    @property
+    def primitive(self) -> str:
+        """One of `Primitive`, unless a newer release wrote the outline."""
+        return self.made_of or _PRIMITIVES_IN_VERSION_1.get(self.kind, self.kind)
+
+    @property
+    def kept_prefix(self) -> str:
+        """As `keeps`, which version 1 of definitions does not have."""
+        return self.keeps or (NESTED_INPUT if self.kind == "saga" else "")
 
     def walk(self) -> Iterator["Outline"]:
+        """Yield this node and all nodes inside it, in the order of the description."""
         yield self
         for child in self.children:
             yield from child.walk()
 
     def steps(self) -> list["Outline"]:
+        """List the steps in this node."""
         return [node for node in self.walk() if node.kind == "step"]
 
 
 class Deployment(Wire):
-    version: int = 1
+    """All that a client needs to know about one version of a deployed saga."""
+
     at: Address
     queue: str
+    """The URL of the dead-letter queue."""
     express: str
     """The Express machine's ARN, or "none"."""
     logs: str
     """The log group's name."""
     opening: Opening
     outline: Outline
+    version: int = 1
+    """The `DEFINITION_VERSION` of the release that compiled it."""
+
+    @classmethod
+    def parse(cls, data: Mapping[str, Any]) -> Self:
+        deployment = super().parse(data)
+        schemas = {node.name: node.json_schema for node in deployment.outline.walk() if node.json_schema}
+
+        def with_schemas(node: Outline) -> Outline:
+            schema = schemas[node.same_type_as] if node.same_type_as else node.json_schema
+            return node.replace(json_schema=schema, same_type_as=None, children=list(map(with_schemas, node.children)))
+
+        return deployment.replace(outline=with_schemas(deployment.outline))
+
+    def data(self) -> dict[str, Any]:
+        first_with: dict[str, str] = {}
+
+        def without_repeats(node: Outline) -> Outline:
+            if node.json_schema and (first := first_with.setdefault(node.json_schema, node.name)) != node.name:
+                node = node.replace(json_schema=None, same_type_as=first)
+            return node.replace(children=list(map(without_repeats, node.children)))
+
+        return Wire.data(self.replace(outline=without_repeats(self.outline)))
+
+    @property
+    def is_from_newer_release(self) -> bool:
+        """Whether it has parts that this release can show, but cannot reason about."""
+        return (
+            self.version > DEFINITION_VERSION
+            or any(node.primitive not in get_args(Primitive) for node in self.outline.walk())
+            or any(self.outline.find(UnknownSource))
+            or any(self.outline.find(UnknownCondition))
+        )
 
 
-class Call(Wire):
-    """The fixed half of an invocation's payload. The other half is the state's input."""
-
-    format: int
-    op: Op
-    at: Address
-    settles: ExternalCall | None = None
-    """An external call that ended just before, and whose success this invocation records first."""
-    binds: list[Binding] = Field(default_factory=list)
-    ends: Ending | None = None
-
-    step: StepRules | None = None
-    function: str | None = None
-    """The name under which the participant knows the step."""
-    args: dict[str, Source] = Field(default_factory=dict)
-    probe: dict[str, Source] | None = None
-    keep: bool = False
-    """A later step reads the result, so it is worth carrying along."""
-    reply_within: int | None = None
-    reply_schema: str | None = None
-    irreversible: bool = False
-    local: bool = False
-    """Part of an attempt's own undo, which leaves the header alone."""
-    rank: int = 0
-    external: ExternalCall | None = None
-
-    name: str = ""
-    test: Test | None = None
-    source: Source | None = None
-    is_time: bool = False
-    patience: int = 0
-    loop: Loop | None = None
-    steps: list[str] = Field(default_factory=list)
-    paths: list[Path] = Field(default_factory=list)
-    deployment: Deployment | None = None
+def kept_name(prefix: str, word: str) -> str:
+    """Return the name under which the word called `word` stores a value, such as `input of deposit`."""
+    return f"{prefix} {word}"
 
 
 def deployment_of(definition: dict[str, Any]) -> Deployment:
-    """Read a deployed definition. Text that looks like an expression was stored as a string literal."""
+    """Read what a deployed definition says about its saga.
+
+    Args:
+        definition: The state machine's definition, from this release or any other.
+
+    Raises:
+        SagaError: The saga stores its runs in a format that this release cannot read.
+    """
     call = definition["States"][DESCRIBING_STATE]["Arguments"]["Payload"]["call"]
     check_format(call["format"], "the state machine")
-    return Deployment.model_validate(_unquoted(call["deployment"]))
+    return Deployment.parse(_unquoted(call["deployment"]))
 
 
 def quoted(value: Any) -> Any:
-    """Keep users' text from being read as JSONata by Step Functions or as a substitution by CloudFormation."""
+    """Keep users' text from being read as JSONata by Step Functions, or as a substitution by CloudFormation.
+
+    Args:
+        value: Plain JSON. Each text in it that could be misread becomes an expression that gives that text.
+    """
     if not _MAY_NEED_QUOTING.search(to_json(value)):
         return value
+    if isinstance(value, Placeholder):
+        return f"{value}"
     if isinstance(value, dict):
         return {key: quoted(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [quoted(inner) for inner in value]
     # Empty text is harmless, but asl-validator refuses it.
     if isinstance(value, str) and (not value or "{%" in value or "${" in value):
-        return f"{{% {literal(value)} %}}"
+        escaped = json.dumps(value).replace("$", "\\u0024").replace("%", "\\u0025")
+        return f"{{% {escaped} %}}"
     return value
-
-
-def literal(text: str) -> str:
-    """Text as a JSONata string that neither Step Functions nor CloudFormation looks into."""
-    return json.dumps(text).replace("$", "\\u0024").replace("%", "\\u0025")
 
 
 def _unquoted(value: Any) -> Any:

@@ -35,7 +35,12 @@ def is_failure(error: BaseException) -> bool:
 
 
 class Code:
-    """`find` gives the type or predicate that a definition names, or None if this function does not have it."""
+    """The steps, types and predicates of one function.
+
+    Args:
+        steps: The participant's steps, by name. The control function has none.
+        find: Gives the type or predicate that a definition names, or None if this function does not have it.
+    """
 
     def __init__(self, steps: Mapping[str, ParticipantStep[..., Any]], find: Callable[[str], Any]) -> None:
         self._steps = steps
@@ -43,7 +48,7 @@ class Code:
 
     @classmethod
     def imported(cls, participant: str | None, modules: Sequence[str]) -> "Code":
-        """The code of a deployed function: these modules, and no others."""
+        """Import `modules`, and no others, and return them as the code of the function that serves `participant`."""
         steps: dict[str, ParticipantStep[..., Any]] = {}
         for module in [importlib.import_module(name) for name in modules]:
             for value in list(vars(module).values()):
@@ -63,6 +68,7 @@ class Code:
         return cls(steps, find)
 
     def step(self, name: str) -> ParticipantStep[..., Any]:
+        """Return the step called `name`. Raises SagaError if this function does not have it."""
         if name not in self._steps:
             raise SagaError(f"this function has no step {name!r}; define its Participant at module level")
         return self._steps[name]

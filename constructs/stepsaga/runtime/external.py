@@ -10,11 +10,13 @@ from stepsaga.errors import InvalidResult
 from stepsaga.journal import backward, forward, leases
 from stepsaga.journal.forward import Outcome
 from stepsaga.protocol import signals
+from stepsaga.protocol.conditions import Condition
 from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.operations import BeginExternal, ExternalOutcome, Proceed, ReviewExternal
 from stepsaga.protocol.records import Record, positions
-from stepsaga.protocol.wire import ExternalCall, Test
 from stepsaga.runtime import rollback
-from stepsaga.runtime.flow import Unworkable, holds
+from stepsaga.runtime.decisions import Undecidable, holds
+from stepsaga.runtime.dispatch import perform
 from stepsaga.runtime.invocation import Invocation
 from stepsaga.serialization import types
 from stepsaga.serialization.shapes import inexact, untyped
@@ -30,40 +32,41 @@ class InvalidPayload(Exception):
     """The payload cannot pass through Step Functions unchanged, so the call was not made."""
 
 
-def begin(call: Invocation) -> None:
-    external, journal = call.call.external, call.journal
-    assert external is not None
-    lease = external.lease * 1000 + call.lease
+@perform.register
+def begin(operation: BeginExternal, invocation: Invocation) -> None:
+    """Claim the call and hand the next state its payload, or raise `Done` if no call is needed."""
+    external, journal = operation.external, invocation.journal
+    lease = external.lease * 1000 + invocation.lease
     claim: Record | None
     if external.undo:
-        rollback.enter(call)
-        claim = backward.claim_undo(journal, external.step, call.index, lease)
+        rollback.enter(invocation, operation.rank)
+        claim = backward.claim_undo(journal, external.step, invocation.index, lease)
     else:
 
         def attempt(previous: Record | None) -> Outcome:
-            return Outcome(forward.next_attempt(journal, external.step, call.index, previous, lease))
+            return Outcome(forward.next_attempt(journal, external.step, invocation.index, previous, lease))
 
-        door = call.take_hint(external.step.name)
-        record, is_ours = forward.claim(journal, external.step, call.index, attempt, has_hint=door)
+        has_hint = invocation.take_hint(external.step.name)
+        record, is_ours = forward.claim(journal, external.step, invocation.index, attempt, has_hint=has_hint)
         claim = record if is_ours else None
     if claim is None:
         journal.save()
         raise signals.Done(f"{external.step.name} needs no call")
 
-    call.context(claim)
-    data = {"refs": {label: types.plain(call.values.text(source)) for label, source in external.refs.items()}}
+    invocation.context(claim)
+    data = {"refs": {label: types.plain(invocation.values.text(source)) for label, source in external.refs.items()}}
     if external.payload:
-        data["payload"] = types.plain(call.values.text(external.payload))
-    if fault := _unsendable(data):
-        record = leases.failed(journal, claim, call.failure(InvalidPayload(fault), claim.step), spent=True)
+        data["payload"] = types.plain(invocation.values.text(external.payload))
+    if problem := _unsendable(data):
+        record = leases.failed(journal, claim, invocation.failure(InvalidPayload(problem), claim.step), spent=True)
         forward.record_outcome(journal, Outcome(leases.not_called(record)))
         forward.raise_failure(journal, external.step, record)
     # The lease covers the call's timeout only if the call begins soon. The other half is for a slow delivery.
-    send_by = claim.lease - external.lease * 1000 - call.lease // 2
-    call.extras["claim"] = {
+    send_by = claim.lease - external.lease * 1000 - invocation.lease // 2
+    invocation.extras["claim"] = {
         "step": claim.step,
         "v": claim.v,
-        "redrives": call.event["redrives"],
+        "redrives": invocation.event["redrives"],
         "send_by": send_by,
         **data,
     }
@@ -77,38 +80,43 @@ def _unsendable(data: dict[str, Any]) -> str | None:
     return None
 
 
-def settle(call: Invocation, external: ExternalCall) -> Record | None:
-    """Record how the call that the state's input tells of ended. None if it tells of no such call."""
-    claimed, journal = call.state.get("claim"), call.journal
+def _record_outcome(invocation: Invocation, external: ExternalOutcome) -> Record | None:
+    """Record how the call in the state before ended. Returns None if the execution came here by another way."""
+    claimed, journal = invocation.state.get("claim"), invocation.journal
     if not claimed or claimed["step"] != external.step.name:
         return None
-    record = journal.record(external.step.name, call.index)
+    record = journal.record(external.step.name, invocation.index)
     if record and record.v == claimed["v"]:
-        call.context(record)
-        ended = _on_reply(call, external, record) if "result" in call.state else _on_error(call, external, record)
-        ending = call.call.ends if call.call.op == "pass" else None
+        invocation.context(record)
+        ended = (
+            _on_reply(invocation, external, record)
+            if "result" in invocation.state
+            else _on_error(invocation, external, record)
+        )
+        ending = invocation.operation.ends if isinstance(invocation.operation, Proceed) else None
         forward.record_outcome(journal, Outcome(ended, ending=ending))
         record = ended
     return record
 
 
-def settle_success(call: Invocation, external: ExternalCall) -> None:
-    record = settle(call, external)
+def record_success(invocation: Invocation, external: ExternalOutcome) -> None:
+    """Record the reply of the call `external`. Raises `Unsettled` if the reply turns out to be no success."""
+    record = _record_outcome(invocation, external)
     if record and not _is_over(external, record):
         raise signals.Unsettled(f"{record.step} did not succeed")
     if record and not external.undo:
-        call.pass_on(record, keep=True)
+        invocation.pass_on(record, keep=True)
 
 
-def _is_over(external: ExternalCall, record: Record) -> bool:
+def _is_over(external: ExternalOutcome, record: Record) -> bool:
     return not record.owed if external.undo else record.status == "done"
 
 
-def review(call: Invocation) -> None:
+@perform.register
+def review(operation: ReviewExternal, invocation: Invocation) -> None:
     """After a call that did not succeed: give up, or say how long to wait before the next claim."""
-    external, journal = call.call.external, call.journal
-    assert external is not None and external.backoff is not None
-    record = settle(call, external)
+    external, journal = operation.external, invocation.journal
+    record = _record_outcome(invocation, external)
     assert record is not None
     if _is_over(external, record):
         raise signals.Done(f"{record.step} needs no call")
@@ -116,22 +124,22 @@ def review(call: Invocation) -> None:
         leases.refuse_if_spent(journal, external.step, record)
     else:
         forward.refuse_if_final(journal, external.step, record)
-    backoff = external.backoff
+    backoff = operation.backoff
     exponent = min(max(record.tries + record.refusals - 1, 0), 64)
     delay = min(backoff.interval * backoff.rate**exponent, backoff.cap)
-    call.extras["seconds"] = max(1, round(delay * (random.Random(record.v).random() if backoff.jitter else 1)))
+    invocation.extras["seconds"] = max(1, round(delay * (random.Random(record.v).random() if backoff.jitter else 1)))
 
 
-def _on_reply(call: Invocation, external: ExternalCall, claim: Record) -> Record:
-    journal = call.journal
+def _on_reply(invocation: Invocation, external: ExternalOutcome, claim: Record) -> Record:
+    journal = invocation.journal
     try:
-        text = call.values.reply = untyped(call.state["result"])
+        text = invocation.values.reply = untyped(invocation.state["result"])
     except ValueError as error:
-        unusable = call.failure(InvalidResult(f"the reply cannot be used: {error}"), claim.step)
+        unusable = invocation.failure(InvalidResult(f"the reply cannot be used: {error}"), claim.step)
         return leases.failed(journal, claim, unusable, spent=True)
 
-    def says(test: Test | None) -> bool:
-        return test is not None and holds(call, test)
+    def says(condition: Condition | None) -> bool:
+        return condition is not None and holds(invocation, condition)
 
     def failure(error: str) -> Failure:
         return Failure(step=claim.step, error=error, cause=signals.clipped(text), index=positions(claim.index))
@@ -146,19 +154,19 @@ def _on_reply(call: Invocation, external: ExternalCall, claim: Record) -> Record
         if external.undo:
             return backward.compensated(journal, claim)
         if external.returns:
-            text = call.conform(external.returns, text)
+            text = invocation.conform(external.returns, text)
             if field := inexact(from_json(text)):
                 raise ValueError(f"Step Functions may have rounded the integer at {field}; return it as text")
-    except (ValueError, Unworkable) as error:
-        invalid = call.failure(InvalidResult(f"the reply cannot be used: {error}"), claim.step)
+    except (ValueError, Undecidable) as error:
+        invalid = invocation.failure(InvalidResult(f"the reply cannot be used: {error}"), claim.step)
         return leases.failed(journal, claim, invalid, spent=True)
     return forward.succeeded(journal, claim, journal.offload(text))
 
 
-def _on_error(call: Invocation, external: ExternalCall, claim: Record) -> Record:
-    journal = call.journal
-    failure = rollback.reported(call.state["raised"], claim.index)
-    if is_too_late := call.state.get("too_late"):
+def _on_error(invocation: Invocation, external: ExternalOutcome, claim: Record) -> Record:
+    journal = invocation.journal
+    failure = rollback.reported(invocation.state["raised"], claim.index)
+    if is_too_late := invocation.state.get("too_late"):
         cause = "Step Functions came to the call after its claim had run out, so it was not made"
         failure = failure.model_copy(update={"error": "CallDelayed", "cause": cause})
     error = failure.error

@@ -13,7 +13,8 @@ from typing import Any
 from stepsaga.journal.aws import AwsHost, clients
 from stepsaga.protocol.names import MODULES, PARTICIPANT
 from stepsaga.runtime.code import Code
-from stepsaga.runtime.handler import handle, read_call
+from stepsaga.runtime.handler import handle, read_operation
+from stepsaga.runtime.invocation import address_in
 
 try:
     # Done at import, so that it falls in Lambda's init phase and not in the first step's timeout.
@@ -31,5 +32,12 @@ def _host(table: str, bucket: str) -> AwsHost:
 
 
 def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
-    call = read_call(event)
-    return handle(call, event, _host(call.at.table, call.at.bucket), _code, context.get_remaining_time_in_millis())
+    """Serve the Lambda `event` that a state sent."""
+    address = address_in(event)
+    return handle(
+        read_operation(event),
+        event,
+        _host(address.table, address.bucket),
+        _code,
+        context.get_remaining_time_in_millis(),
+    )

@@ -1,60 +1,42 @@
 """Runtime: the one handler behind every state. Participants and the control function differ only in their code."""
 
-from collections.abc import Callable
 from typing import Any
 
 from stepsaga.errors import UnknownRun
-from stepsaga.journal import forward
 from stepsaga.journal.host import Host
 from stepsaga.protocol import signals
-from stepsaga.protocol.records import check_format, positions
+from stepsaga.protocol.operations import Operation
+from stepsaga.protocol.records import positions
 from stepsaga.protocol.store import Unavailable
-from stepsaga.protocol.wire import Call, Op
-from stepsaga.runtime import callbacks, external, flow, loops, metrics, participant, rollback
+
+# Importing these modules registers their operations with `perform`.
+from stepsaga.runtime import callbacks, decisions, external, loops, metrics, participant, rollback  # noqa: F401
 from stepsaga.runtime.code import Code
+from stepsaga.runtime.dispatch import perform
 from stepsaga.runtime.invocation import Invocation
 
 
-def _pass(call: Invocation) -> None:
-    """A state that only opens the run, records an external call, binds a value or completes."""
-    if not (call.call.settles and call.call.settles.undo):
-        call.journal.save()
-        forward.require_forward(call.journal)
+def read_operation(event: dict[str, Any]) -> Operation:
+    """Return the operation in the Lambda `event` that a state sent."""
+    operation: Operation = Operation.parse(event["call"])
+    return operation
 
 
-_OPERATIONS: dict[Op, Callable[[Invocation], None]] = {
-    "act": participant.act,
-    "undo": participant.undo,
-    "begin": external.begin,
-    "review": external.review,
-    "listen": callbacks.listen,
-    "collect": callbacks.collect,
-    "pass": _pass,
-    "lock": flow.lock,
-    "choose": flow.choose,
-    "plan": loops.plan,
-    "sleep": flow.sleep,
-    "keep": flow.keep,
-    "divert": flow.divert,
-    "roll_back": rollback.roll_back,
-    "plan_undo": rollback.plan_undo,
-    "finish": rollback.finish,
-    "stuck": rollback.stuck,
-}
+def handle(operation: Operation, event: dict[str, Any], host: Host, code: Code, remaining: int) -> dict[str, Any]:
+    """Serve one invocation, and return the state's output.
 
-
-def read_call(event: dict[str, Any]) -> Call:
-    check_format(event["call"].get("format"), "the state machine")
-    return Call.model_validate(event["call"])
-
-
-def handle(call: Call, event: dict[str, Any], host: Host, code: Code, remaining: int) -> dict[str, Any]:
-    """`remaining` is how many milliseconds this invocation may still run."""
+    Args:
+        operation: What the state asks for, from `read_operation`.
+        event: The Lambda event.
+        host: The table, the bucket, the clock and the log.
+        code: The user's code that this function holds.
+        remaining: For how many milliseconds this invocation may still run.
+    """
     invocation: Invocation | None = None
     result = "ok"
     try:
-        invocation = Invocation(call, event, host, code, remaining)
-        _perform(invocation)
+        invocation = Invocation(operation, event, host, code, remaining)
+        _perform_all(invocation)
         return invocation.reply()
     except Unavailable as error:
         result = signals.Unavailable.__name__
@@ -72,25 +54,25 @@ def handle(call: Call, event: dict[str, Any], host: Host, code: Code, remaining:
             invocation.journal.join = None
 
 
-def _perform(invocation: Invocation) -> None:
-    call = invocation.call
+def _perform_all(invocation: Invocation) -> None:
+    operation = invocation.operation
     try:
-        if call.settles:
-            external.settle_success(invocation, call.settles)
-        for binding in call.binds:
-            flow.bind(invocation, binding)
-        _OPERATIONS[call.op](invocation)
-    except flow.Unworkable as error:
-        raise rollback.put_on_record(invocation, error.failure) from None
+        if operation.settles:
+            external.record_success(invocation, operation.settles)
+        if operation.binds:
+            decisions.bind(invocation, operation.binds)
+        perform(operation, invocation)
+    except decisions.Undecidable as error:
+        rollback.store_failure(invocation, error.failure)
+        raise signals.DecisionFailed(error.failure) from None
 
 
 def _log(invocation: Invocation, result: str) -> None:
-    call, journal = invocation.call, invocation.journal
-    step = call.step or (call.external and call.external.step)
+    operation, journal = invocation.operation, invocation.journal
     details = {
-        "step": step.name if step else call.name,
+        "step": operation.subject,
         "index": positions(invocation.index),
-        "op": call.op,
+        "op": operation.tag,
         "attempt": invocation.attempt,
         "result": result,
         "trace": invocation.trace,

@@ -1,8 +1,7 @@
-"""Runtime: one call from a state machine, joined to its run."""
+"""Runtime: one invocation by a state machine. It finds or opens the run, and builds the state's output."""
 
-import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import from_json
@@ -19,8 +18,10 @@ from stepsaga.journal.values import Values
 from stepsaga.language.context import Context
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.operations import Act, Operation
 from stepsaga.protocol.records import Header, Record, check_format, positions, record_name
-from stepsaga.protocol.wire import Call, Opening, Shape, StepRules
+from stepsaga.protocol.sources import Source
+from stepsaga.protocol.wire import Address, Opening, Shape
 from stepsaga.runtime.code import Code
 from stepsaga.serialization import types
 from stepsaga.serialization.shapes import conform, encode, inexact
@@ -28,33 +29,37 @@ from stepsaga.serialization.shapes import conform, encode, inexact
 _LARGEST_OUTPUT = 64_000
 # A state's input that is older than this, in milliseconds, may be about a run that has since been deleted.
 _FRESH_FOR = 60_000
-# They may quote the input, and Lambda logs what a handler raises.
-_VALIDATORS_WORDS = re.compile("(Value error|Assertion failed), .*", re.DOTALL)
 
 
-@lru_cache(maxsize=16)
-def _opening(text: str) -> Opening:
-    return Opening.model_validate_json(text)
+def address_in(event: dict[str, Any]) -> Address:
+    """Return the saga's address from a Lambda `event`. Only the first state has it, and the carry then passes it on."""
+    state = event["state"]
+    return Address.parse(state.get("address") or state["carry"]["address"])
 
 
 class Invocation:
-    """`state` is the state's input. Its `carry` is what the last handler knew, and only ever a hint or a cache.
+    """One invocation, joined to its run. The arguments are those of `handler.handle`.
 
-    Until a handler has succeeded there is no carry, and `start` holds the execution's input.
+    `state` is the state's input. Its `carry` holds the saga's address and what the last handler knew about the run,
+    which is only ever a hint or a cache. Until a handler has succeeded there is no carry, and `start` holds the
+    execution's input.
     """
 
-    def __init__(self, call: Call, event: dict[str, Any], host: Host, code: Code, remaining: int) -> None:
-        self.call = call
+    def __init__(self, operation: Operation, event: dict[str, Any], host: Host, code: Code, remaining: int) -> None:
+        self.operation = operation
+        self.address = address_in(event)
         self.event = event
         self.host = host
         self.code = code
         self.lease = remaining + CLOCK_MARGIN
+        """For how many milliseconds a claim must hold in order to outlast this invocation."""
         self.state: dict[str, Any] = event["state"]
         self.index: str = self.state.get("index", "")
         self.carry: dict[str, Any] = dict(self.state.get("carry") or {})
         # With on_compensation_failure="continue", the first compensation to give up is remembered to the end.
         self.halted: dict[str, Any] | None = self.carry.pop("halted", None) or self.state.get("halted")
         self.extras: dict[str, Any] = {}
+        """What the next state reads besides the carry, such as the `seconds` of a Wait or the `items` of a Map."""
         self.attempt: int | None = None
         self.trace: str | None = None
         self.recorded: Record | None = None
@@ -66,17 +71,17 @@ class Invocation:
         for value, text in list(self.journal.cached.items())[-1:]:
             self.values.carry(value, text)
 
-    @property
-    def rules(self) -> StepRules:
-        assert self.call.step is not None
-        return self.call.step
+    @cached_property
+    def _opening(self) -> Opening:
+        return Opening.parse(self.state["open"])
 
     def _journal(self, key: str, other_spellings: Sequence[str] = ()) -> Journal:
-        journal = self.journal = journal_for(self.host, self.call.at.saga, key, other_spellings)
-        journal.join, journal.has_lock = self._join, self.call.at.has_lock
+        journal = self.journal = journal_for(self.host, self.address.saga, key, other_spellings)
+        journal.join, journal.has_lock = self._join, self.address.has_lock
         return journal
 
     def _resume(self) -> Journal:
+        """Return the journal of the run that an earlier state has already found."""
         journal = self._journal(self.carry["run"])
         is_fresh = not self.event.get("redrives") and self.host.now() - self.carry.get("at", 0) < _FRESH_FOR
         if "header" in self.carry and is_fresh:
@@ -84,6 +89,7 @@ class Invocation:
         return journal
 
     def _begin(self, start: Any) -> Journal:
+        """Return the journal for the execution's input, which names a run that a client opened or is a new run's."""
         if isinstance(start, dict) and "stepsaga" in start and "run" in start:
             check_format(start["stepsaga"], "the execution's input")
             journal = self._journal(str(start["run"]))
@@ -95,8 +101,8 @@ class Invocation:
                 # Anyone who can start an execution can write this header. Pinning it checks it against the table.
                 if header and header.v and header.is_unstarted:
                     journal.assume(header)
-                elif self.call.op == "act":
-                    self.recorded = journal.refresh_with(record_name(self.rules.name, ""))
+                elif isinstance(self.operation, Act):
+                    self.recorded = journal.refresh_with(record_name(self.operation.step.name, ""))
                 else:
                     journal.refresh()
             except (errors.UnknownRun, AttributeError, TypeError) as error:
@@ -110,35 +116,37 @@ class Invocation:
                 self.state["execution"] if admitted.key is None else admitted.key, admitted.other_keys
             )
             if not self.event.get("redrives"):
-                forward_only = _opening(self.state["open"]).forward_only
+                forward_only = self._opening.forward_only
                 journal.assume(new_header(journal, admitted, forward_only, self.state["execution"]))
             elif journal.header.execution != self.state["execution"]:
                 # A redrive never opens a run: the one that this execution began may have ended and been deleted.
                 raise signals.Superseded("another execution drives the run")
         except errors.InvalidInput as error:
-            raise signals.InvalidInput(_VALIDATORS_WORDS.sub("a validator refused it", str(error))) from None
+            # Lambda logs what a handler raises, and a validator's message may quote the input.
+            raise signals.InvalidInput(error.redacted or str(error)) from None
         return journal
 
     def _admit(self, text: str) -> Admitted:
-        opening = _opening(self.state["open"])
+        opening = self._opening
         return admit(opening, text, self.code.find(opening.input.name))
 
     def _join(self, header: Header) -> Header:
+        """Check each header that the journal reads, and pin a run that is not pinned yet to this version."""
         if self._salt not in (None, header.salt):
             raise signals.Superseded("the run was deleted, and another has its business key")
         if self._admitted and not is_duplicate(header, self._admitted, self.journal.fetch):
             raise signals.KeyConflict("a run with this business key has other input")
-        if header.definition == self.call.at.definition:
+        if header.definition == self.address.definition:
             return header
         # Only an execution that is just starting may pin a run; an older one has been replaced.
         if header.definition is not None or "open" not in self.state:
             raise signals.Superseded("the run is pinned to another version of the state machine")
-        header = header.replace(definition=self.call.at.definition)
+        header = header.replace(definition=self.address.definition)
         return header if header.repinned else self._first_pin(header.replace(salted=bool(header.salt)))
 
     def _first_pin(self, header: Header) -> Header:
         """Apply what only a definition knows. The client that opened the run may have had just the schema."""
-        opening = _opening(self.state["open"])
+        opening = self._opening
         if header.is_rolling_back:
             return header
         if header.v:
@@ -158,10 +166,11 @@ class Invocation:
         )
 
     def conform(self, shape: Shape, text: str) -> str:
+        """Check the JSON `text` against the type `shape`, and return it as it is stored. Raises ValueError."""
         return conform(text, self.code.find(shape.name), shape.json_schema)
 
     def context(self, record: Record) -> Context:
-        """The context of the attempt that this record claims."""
+        """Begin the attempt that `record` claims, and return the context that the user's function is given."""
         journal = self.journal
         self.attempt = record.undos if record.status == "undoing" else record.attempts
         self.values.own = record.result
@@ -173,36 +182,38 @@ class Invocation:
             attempt=self.attempt,
             index=positions(record.index),
             reply_token=token_for(journal, record) if record.secret else "",
-            has_outbox=self.call.at.outbox,
+            has_outbox=self.address.outbox,
         )
         return self.values.context
 
     def failure(self, error: BaseException, step: str | None = None) -> Failure:
-        name = step or (self.call.step.name if self.call.step else self.call.name)
-        return signals.failure_of(error, name, positions(self.index))
+        """Return `error` as a failure of `step`, or else of the step or word that the operation belongs to."""
+        return signals.failure_of(error, step or self.operation.subject, positions(self.index))
 
     def take_hint(self, step: str) -> bool:
-        """Whether the step before left its door open for this one."""
-        return bool(self.carry.pop("door", None) == step)
+        """Tell whether the step before named `step` in its next-step hint, and use the hint up."""
+        return bool(self.carry.pop("next_step", None) == step)
 
     def pass_on(self, record: Record, keep: bool) -> None:
-        """Tell the next state what a step that is done leaves for it."""
-        if record.door:
-            self.carry["door"] = record.door
+        """Hand the next state the hint in the `record` of a step that is done, and with `keep` its result too."""
+        if record.next_step:
+            self.carry["next_step"] = record.next_step
         if record.result is not None:
             (self.values.carry if keep else self.values.know)(record.name, record.result)
 
     def reply(self) -> dict[str, Any]:
-        """The state's output."""
-        journal, call = self.journal, self.call
-        if call.ends:
-            forward.complete(journal, call.ends)
+        """Store what is still unsaved, complete the run if this state ends it, and return the state's output."""
+        journal, ending = self.journal, self.operation.ends
+        if ending:
+            forward.complete(journal, ending)
         journal.save()
-        if call.ends:
+        if ending:
             return self._output()
         header = journal.header
         carry = {**self.carry, "run": journal.run, "salt": header.salt, "episode": header.episode, "at": journal.now()}
-        if not call.at.private:
+        if "address" in self.state:
+            carry["address"] = self.state["address"]
+        if not self.address.private:
             carry["known"] = self.values.carried
             if carry.get("header", {}).get("v") != header.v:
                 carry["header"] = header.item()
@@ -211,11 +222,11 @@ class Invocation:
         return {"carry": carry, "index": self.index, **self.extras}
 
     def _output(self) -> dict[str, Any]:
-        """The execution's output. A large, private or inexact result is left for the client to read."""
+        """Return the execution's output. A large, private or inexact result is left for the client to read."""
         header = self.journal.header
         output: dict[str, Any] = {"run": header.run, "outcome": header.outcome}
-        if header.output and not self.call.at.private:
-            text = self.values.text(from_json(header.output))
+        if header.output and not self.address.private:
+            text = self.values.text(Source.parse(from_json(header.output)))
             if len(text.encode()) <= _LARGEST_OUTPUT and not inexact(value := types.plain(text)):
                 output["output"] = value
         return output

@@ -7,10 +7,12 @@ from typing import Any
 from stepsaga.errors import TooManyItems
 from stepsaga.journal.values import CHUNK, NULL, chunk_name
 from stepsaga.language.context import S3Items
+from stepsaga.protocol.operations import PlanLoop
 from stepsaga.protocol.records import ValueItem, mark_name, positions
 from stepsaga.protocol.store import Item
 from stepsaga.protocol.wire import Shape
-from stepsaga.runtime.flow import remember
+from stepsaga.runtime.decisions import decide_once
+from stepsaga.runtime.dispatch import perform
 from stepsaga.runtime.invocation import Invocation
 from stepsaga.serialization import unset
 from stepsaga.serialization.json_text import TOO_DEEP
@@ -21,19 +23,21 @@ from stepsaga.serialization.shapes import untyped
 _LOOP_EVENTS = 22_000
 
 
-def plan(call: Invocation) -> None:
+@perform.register
+def plan(loop: PlanLoop, invocation: Invocation) -> None:
     """Store a loop's items, and list those that are not finished."""
-    loop, journal, word = call.call.loop, call.journal, call.call.name
-    assert loop is not None
-    depth = len(positions(call.index))
-    shares = call.carry.get("shares", [_LOOP_EVENTS])[: depth + 1]
+    journal, word = invocation.journal, loop.name
+    depth = len(positions(invocation.index))
+    shares = invocation.carry.get("shares", [_LOOP_EVENTS])[: depth + 1]
     share = shares[-1] // loop.among
 
     def store_items() -> str:
-        text = call.values.text(call.call.source or {})
+        text = invocation.values.text(loop.items)
         if (shape := loop.s3_items) and text != NULL:
             located = S3Items[object].model_validate_json(text)
-            text = remember(call, mark_name(word, call.index, "file"), lambda: _read_items(call, located, shape))
+            text = decide_once(
+                invocation, mark_name(word, invocation.index, "file"), lambda: _read_items(invocation, located, shape)
+            )
         items = unset.parse(text) or []
         if not isinstance(items, list):
             raise ValueError("for_each needs a list")
@@ -41,19 +45,19 @@ def plan(call: Invocation) -> None:
             advice = "split the work into several runs" if loop.most else "pass distributed=True to the outer for_each"
             raise TooManyItems(f"there are {len(items):,} items, and at most {most:,} fit; {advice}")
         for chunk, start in enumerate(range(0, len(items), CHUNK)):
-            name = chunk_name(word, call.index, chunk)
+            name = chunk_name(word, invocation.index, chunk)
             value = journal.offload(unset.dump(items[start : start + CHUNK]))
             journal.store_once(name, ValueItem(value=value))
             if len(items) <= CHUNK:
-                call.values.carry(name, value)
+                invocation.values.carry(name, value)
         return str(len(items))
 
-    count = int(remember(call, mark_name(word, call.index), store_items))
+    count = int(decide_once(invocation, mark_name(word, invocation.index), store_items))
     # Replaying finished items would spend the history again, and a recovery might never get further.
-    prefix = loop.last + call.index
+    prefix = loop.last + invocation.index
     finished = {name for name, item in journal.query_items(prefix).items() if _ends_an_item(item)}
-    call.extras["items"] = [n for n in range(count) if f"{prefix}{n}#" not in finished]
-    call.carry["shares"] = [*shares, _LOOP_EVENTS if loop.most else share // max(count, 1) - loop.events]
+    invocation.extras["items"] = [n for n in range(count) if f"{prefix}{n}#" not in finished]
+    invocation.carry["shares"] = [*shares, _LOOP_EVENTS if loop.most else share // max(count, 1) - loop.events]
 
 
 def _ends_an_item(item: Item) -> bool:
@@ -63,9 +67,9 @@ def _ends_an_item(item: Item) -> bool:
     return item.get("status", "done") == "done" and not is_resolved
 
 
-def _read_items(call: Invocation, located: S3Items[object], shape: Shape) -> str:
+def _read_items(invocation: Invocation, located: S3Items[object], shape: Shape) -> str:
     """Return the items in an S3 object as one stored list, each checked against the type `shape`."""
-    text = call.host.read_object(located.bucket, located.key).decode("utf-8-sig")
+    text = invocation.host.read_object(located.bucket, located.key).decode("utf-8-sig")
     lines = located.format == "jsonl"
     items = [line for line in text.split("\n") if line.strip()] if lines else _parse(text)
     if not isinstance(items, list):
@@ -74,7 +78,7 @@ def _read_items(call: Invocation, located: S3Items[object], shape: Shape) -> str
     for number, item in enumerate(items, 1):
         try:
             exact = with_numbers(_parse(item) if lines else item, shape.json_schema)
-            valid.append(call.conform(shape, untyped(exact)))
+            valid.append(invocation.conform(shape, untyped(exact)))
         except ValueError as error:
             raise ValueError(f"item {number} of s3://{located.bucket}/{located.key}: {error}") from None
     return f"[{','.join(valid)}]"

@@ -1,7 +1,7 @@
 """Runtime: a participant's actions and compensations, each inside its own claim."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic_core import to_json
@@ -11,12 +11,14 @@ from stepsaga.journal import backward, forward, leases, replies
 from stepsaga.journal.forward import Outcome
 from stepsaga.language.retry import Retry
 from stepsaga.language.steps import ParticipantStep
+from stepsaga.protocol.operations import Act, Undo
 from stepsaga.protocol.records import Record
 from stepsaga.protocol.signals import message_of
 from stepsaga.protocol.sources import Source
 from stepsaga.protocol.store import EffectRefused
 from stepsaga.runtime import rollback
 from stepsaga.runtime.code import Role, finished, is_failure
+from stepsaga.runtime.dispatch import perform
 from stepsaga.runtime.invocation import Invocation
 from stepsaga.serialization import types
 from stepsaga.serialization.shapes import storable
@@ -27,100 +29,117 @@ class InvalidArgument(Exception):
 
 
 class ConditionFailed(Exception):
-    """The condition of a `ctx.write` did not hold after the action had run. Unlike its namesake, it is no rejection."""
+    """The condition of a `ctx.write` did not hold after the action had run. This one is no rejection."""
 
 
 class _Raised(Exception):
-    """Sets what the user's code raised apart from what the journal did."""
+    """Wraps an error of the user's code, to tell it apart from an error of the journal."""
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
 
 
-def act(call: Invocation) -> None:
-    step = call.code.step(call.call.function or "")
-    record = _act_once(call, step) if step.options.get("exactly_once") else _act(call, step)
+@perform.register
+def act(operation: Act, invocation: Invocation) -> None:
+    """Run a step's action, unless the journal already has its outcome."""
+    step = invocation.code.step(operation.function)
+    record = (
+        _act_once(operation, invocation, step)
+        if step.options.get("exactly_once")
+        else _act(operation, invocation, step)
+    )
     if record.status not in ("done", "waiting"):
-        forward.raise_failure(call.journal, call.rules, record)
-    if call.call.reply_within:
+        forward.raise_failure(invocation.journal, operation.step, record)
+    if operation.callback:
         # A step that an operator has resolved before it began has no deadline for its reply.
-        call.extras["seconds"] = max(1, -((call.journal.now() - (record.reply_by or 0)) // 1000))
+        invocation.extras["seconds"] = max(1, -((invocation.journal.now() - (record.reply_by or 0)) // 1000))
     else:
-        call.pass_on(record, call.call.keep)
+        invocation.pass_on(record, operation.keep)
 
 
-def _act(call: Invocation, step: ParticipantStep[..., Any]) -> Record:
-    journal = call.journal
+def _act(operation: Act, invocation: Invocation, step: ParticipantStep[..., Any]) -> Record:
+    journal = invocation.journal
 
     def claim(previous: Record | None) -> Outcome:
-        record = forward.next_attempt(journal, call.rules, call.index, previous, call.lease)
-        if call.call.reply_within:
+        record = forward.next_attempt(journal, operation.step, invocation.index, previous, invocation.lease)
+        if callback := operation.callback:
             is_resumed = previous is not None and previous.episode < record.episode
-            record = record.replace(reply_schema=call.call.reply_schema, irreversible=call.call.irreversible)
-            record = replies.prepare_request(journal, record, call.call.reply_within * 1000, is_resumed)
+            record = record.replace(reply_schema=callback.schema, irreversible=callback.irreversible)
+            record = replies.prepare_request(journal, record, callback.within * 1000, is_resumed)
         return Outcome(record)
 
-    door = call.take_hint(call.rules.name)
-    record, is_ours = forward.claim(journal, call.rules, call.index, claim, has_hint=door, previous=call.recorded)
+    has_hint = invocation.take_hint(operation.step.name)
+    record, is_ours = forward.claim(
+        journal, operation.step, invocation.index, claim, has_hint=has_hint, previous=invocation.recorded
+    )
     if not is_ours or record.status == "done":
-        call.carry["replaying"] = True
+        invocation.carry["replaying"] = True
         return record
-    return _settle(call, record, _attempt(call, step, record), step.policy.retry)
+    return _record_outcome(invocation, record, _attempt(operation, invocation, step, record), step.policy.retry)
 
 
-def _act_once(call: Invocation, step: ParticipantStep[..., Any]) -> Record:
-    """The function only describes its effects, so it needs no claim: they commit with its record or not at all."""
-    journal = call.journal
-    again = call.event["retries"] or call.event["redrives"] or call.carry.get("replaying") or journal.header.recoveries
-    previous = call.recorded or (journal.record(call.rules.name, call.index) if again else None)
+def _act_once(operation: Act, invocation: Invocation, step: ParticipantStep[..., Any]) -> Record:
+    """Run an exactly-once step. It needs no claim, since its effects commit with its record or not at all."""
+    journal = invocation.journal
+    again = (
+        invocation.event["retries"]
+        or invocation.event["redrives"]
+        or invocation.carry.get("replaying")
+        or journal.header.recoveries
+    )
+    previous = invocation.recorded or (journal.record(operation.step.name, invocation.index) if again else None)
     outcomes: dict[tuple[str, str, str | None], Outcome] = {}
     refusal: EffectRefused | None = None
 
     def attempt(previous: Record | None) -> Outcome:
-        record = forward.next_attempt(journal, call.rules, call.index, previous, 0)
+        record = forward.next_attempt(journal, operation.step, invocation.index, previous, 0)
         if refusal:
-            outcome = Outcome(_after(call, record, _refusal(call, refusal, has_other_effects=False), step.policy.retry))
+            outcome = Outcome(
+                _after(invocation, record, _refusal(invocation, refusal, has_other_effects=False), step.policy.retry)
+            )
         else:
             # A change to the header alone is no reason to run the function again.
             key = (journal.header.input, journal.header.salt, record.v)
-            outcome = outcomes[key] = outcomes.get(key) or _attempt(call, step, record)
+            outcome = outcomes[key] = outcomes.get(key) or _attempt(operation, invocation, step, record)
         if outcome.record.status == "failed":
             return Outcome(outcome.record.after("release"))
         return outcome
 
-    door = call.take_hint(call.rules.name)
+    has_hint = invocation.take_hint(operation.step.name)
     while True:
         try:
-            record, is_ours = forward.claim(journal, call.rules, call.index, attempt, has_hint=door, previous=previous)
+            record, is_ours = forward.claim(
+                journal, operation.step, invocation.index, attempt, has_hint=has_hint, previous=previous
+            )
         except EffectRefused as refused:
             refusal = refused
         else:
             if not is_ours:
-                call.carry["replaying"] = True
+                invocation.carry["replaying"] = True
             return record
 
 
-def _attempt(call: Invocation, step: ParticipantStep[..., Any], claim: Record) -> Outcome:
-    code, journal = step.functions, call.journal
-    call.context(claim)
+def _attempt(operation: Act, invocation: Invocation, step: ParticipantStep[..., Any], claim: Record) -> Outcome:
+    code, journal = step.functions, invocation.journal
+    invocation.context(claim)
     try:
         is_found, result = False, None
-        if claim.uncertain and code.probe and call.call.probe is not None:
-            is_found, result = finding(code.action, _run(call, "probe", code.probe, call.call.probe))
+        if claim.uncertain and code.probe and operation.probe is not None:
+            is_found, result = finding(code.action, _run(invocation, "probe", code.probe, operation.probe))
             # An earlier request may still be in flight, and land after the probe has looked.
             claim = claim.replace(uncertain=is_found or not code.probe_voids_key)
         if not is_found:
-            result = _run(call, "action", code.action, call.call.args)
+            result = _run(invocation, "action", code.action, operation.args)
         if claim.reply_by:
-            return _with_effects(call, claim.after("await reply", lease=0, failure=None))
+            return _with_effects(invocation, claim.after("await reply", lease=0, failure=None))
         text = _result(_returns(code.action), result)
         try:
             stored = journal.offload(text)
         except SagaError as error:
             raise _Raised(InvalidResult(f"the result is too large: {error}")) from None
     except _Raised as raised:
-        return Outcome(_after(call, claim, raised.error, step.policy.retry))
-    return _with_effects(call, forward.succeeded(journal, claim, stored))
+        return Outcome(_after(invocation, claim, raised.error, step.policy.retry))
+    return _with_effects(invocation, forward.succeeded(journal, claim, stored))
 
 
 def _returns(action: Callable[..., Any]) -> Any:
@@ -128,7 +147,10 @@ def _returns(action: Callable[..., Any]) -> Any:
 
 
 def finding(action: Callable[..., Any], answer: Any) -> tuple[bool, Any]:
-    """Whether a probe found the effect, and the result. For an action that has none, it can only say yes or no."""
+    """Return whether the `answer` of a probe for `action` found the effect, and the result.
+
+    For an action that has no result, a probe can only say yes or no.
+    """
     if isinstance(answer, bool) and types.split_optional(_returns(action))[0] is not bool:
         return answer, None
     return answer is not None, answer
@@ -143,76 +165,85 @@ def _result(annotation: Any, result: Any) -> str:
         raise _Raised(InvalidResult(cause)) from None
 
 
-def undo(call: Invocation) -> None:
-    rollback.enter(call)
-    journal = call.journal
-    claim = backward.claim_undo(journal, call.rules, call.index, call.lease)
+@perform.register
+def undo(operation: Undo, invocation: Invocation) -> None:
+    """Run a step's compensation, if it is owed."""
+    rollback.enter(invocation, operation.rank)
+    journal = invocation.journal
+    claim = backward.claim_undo(journal, operation.step, invocation.index, invocation.lease)
     if claim is None:
         return
-    code = call.code.step(call.call.function or "").functions
+    code = invocation.code.step(operation.function).functions
     assert code.compensation is not None
-    call.context(claim)
+    invocation.context(claim)
     if claim.secret and claim.result is None:
-        call.values.own = replies.close_reply(journal, claim).value
+        invocation.values.own = replies.close_reply(journal, claim).value
     try:
-        _run(call, "compensation", code.compensation, call.call.args)
-        outcome = _with_effects(call, backward.compensated(journal, claim))
+        _run(invocation, "compensation", code.compensation, operation.args)
+        outcome = _with_effects(invocation, backward.compensated(journal, claim))
     except _Raised as raised:
-        outcome = Outcome(_after(call, claim, raised.error, code.compensation_policy.retry))
-    record = _settle(call, claim, outcome, code.compensation_policy.retry)
+        outcome = Outcome(_after(invocation, claim, raised.error, code.compensation_policy.retry))
+    record = _record_outcome(invocation, claim, outcome, code.compensation_policy.retry)
     if record.status != "compensated":
-        forward.raise_failure(journal, call.rules, record)
+        forward.raise_failure(journal, operation.step, record)
 
 
-def _run(call: Invocation, role: Role, function: Callable[..., Any], sources: dict[str, Source]) -> Any:
+def _run(invocation: Invocation, role: Role, function: Callable[..., Any], sources: Mapping[str, Source]) -> Any:
     try:
-        arguments = call.values.arguments(function, sources)
+        arguments = invocation.values.arguments(function, sources)
     except ValueError as error:
         raise _Raised(InvalidArgument(error)) from None
     try:
-        return finished(function, call.code.call(role, function, arguments, call.values.context))
+        return finished(function, invocation.code.call(role, function, arguments, invocation.values.context))
     except BaseException as error:
         if not is_failure(error):
             raise
         if not isinstance(error, Rejected):
             frames = traceback.walk_tb(error.__traceback__)
-            call.trace = " > ".join(f"{frame.f_code.co_filename}:{line}" for frame, line in frames)
+            invocation.trace = " > ".join(f"{frame.f_code.co_filename}:{line}" for frame, line in frames)
         # Only the action can say that the action had no effect.
         if role == "probe":
             raise _Raised(RuntimeError(f"the probe raised {type(error).__name__}: {message_of(error)}")) from None
         raise _Raised(error) from None
 
 
-def _with_effects(call: Invocation, record: Record) -> Outcome:
-    context = call.values.context
+def _with_effects(invocation: Invocation, record: Record) -> Outcome:
+    context = invocation.values.context
     events = to_json([event._asdict() for event in context.events]).decode() if context.events else None
-    return Outcome(record, [write.action for write in context.writes], events, call.call.ends, call.journal.header.salt)
+    return Outcome(
+        record,
+        [write.action for write in context.writes],
+        events,
+        invocation.operation.ends,
+        invocation.journal.header.salt,
+    )
 
 
-def _after(call: Invocation, claim: Record, error: BaseException, retry: Retry | None) -> Record:
-    """The record after an attempt that raised."""
-    failure = call.failure(error)
+def _after(invocation: Invocation, claim: Record, error: BaseException, retry: Retry | None) -> Record:
+    """Return the record after an attempt that raised `error`."""
+    failure = invocation.failure(error)
     if isinstance(error, Rejected) and claim.status != "undoing":
-        return forward.rejected(call.journal, call.rules, claim, failure)
+        assert isinstance(invocation.operation, Act)
+        return forward.rejected(invocation.journal, invocation.operation.step, claim, failure)
     is_retried = isinstance(error, (retry or Retry()).on) or not isinstance(error, Exception)
     is_final = isinstance(error, InvalidResult | InvalidArgument | ConditionFailed) or not is_retried
-    record = leases.failed(call.journal, claim, failure, spent=is_final)
+    record = leases.failed(invocation.journal, claim, failure, spent=is_final)
     return leases.not_called(record) if isinstance(error, InvalidArgument) else record
 
 
-def _settle(call: Invocation, claim: Record, outcome: Outcome, retry: Retry | None) -> Record:
+def _record_outcome(invocation: Invocation, claim: Record, outcome: Outcome, retry: Retry | None) -> Record:
     try:
-        forward.record_outcome(call.journal, outcome)
+        forward.record_outcome(invocation.journal, outcome)
     except EffectRefused as refused:
-        outcome = Outcome(_after(call, claim, _refusal(call, refused, claim.status != "undoing"), retry))
-        forward.record_outcome(call.journal, outcome)
+        outcome = Outcome(_after(invocation, claim, _refusal(invocation, refused, claim.status != "undoing"), retry))
+        forward.record_outcome(invocation.journal, outcome)
     return outcome.record
 
 
-def _refusal(call: Invocation, refused: EffectRefused, has_other_effects: bool) -> Exception:
+def _refusal(invocation: Invocation, refused: EffectRefused, has_other_effects: bool) -> Exception:
     """Return the error with which a call ends when DynamoDB refuses its writes."""
     if refused.position is None:
         return SagaError(f"DynamoDB refused the writes handed to ctx.write: {refused}")
-    write = call.values.context.writes[refused.position]
+    write = invocation.values.context.writes[refused.position]
     # An action that has returned may have charged a card. Only its author can say that it changed nothing.
     return ConditionFailed(*write.otherwise.args) if write.is_default and has_other_effects else write.otherwise

@@ -32,7 +32,10 @@ _NO_PROGRESS = Failure(error=signals.NO_PROGRESS, cause=f"{_MOST_STALLS} recover
 
 
 def on_status_event(backend: Backend, detail: dict[str, Any]) -> None:
-    """The fast path. An event that is lost, or has no input to find the run by, is left to the schedule."""
+    """Look after the run of an execution that has ended, given the `detail` of its status event.
+
+    This is the fast path. An event that is lost, or has no input to find the run by, is left to `scan`.
+    """
     if detail.get("error") in (signals.COMPENSATED, signals.InvalidInput.__name__) or not detail.get("input"):
         return
     started, opening = from_json(detail["input"]), backend.deployment.opening
@@ -45,8 +48,11 @@ def on_status_event(backend: Backend, detail: dict[str, Any]) -> None:
         inspect(backend, run, ended=(detail["name"], detail["status"]))
 
 
-def sweep(backend: Backend, until: int) -> int:
-    """The guarantee: look at each run that is due, until the time `until`. Returns how many there were."""
+def scan(backend: Backend, until: int) -> int:
+    """Look after each run that is due, until the time `until` in milliseconds. Returns how many there were.
+
+    This runs on a schedule, and is what guarantees that every run ends.
+    """
     count, errors = 0, []
     prefix = partition_of(backend.deployment.at.saga, "")
     shards = [_due(backend, shard, backend.now()) for shard in range(SHARDS)]
@@ -56,7 +62,7 @@ def sweep(backend: Backend, until: int) -> int:
         count += 1
         try:
             inspect(backend, entry.partition.removeprefix(prefix))
-        except Exception as error:  # One run that cannot be mended must not keep the others waiting.
+        except Exception as error:  # One run that cannot be recovered must not keep the others waiting.
             errors.append(error)
         backend.sleep(_PAUSE)
     if errors:
@@ -65,20 +71,28 @@ def sweep(backend: Backend, until: int) -> int:
 
 
 def _due(backend: Backend, shard: int, now: int) -> Iterator[Entry]:
-    # When more is due than one sweep can see to, the runs that keep falling due must not starve the rest.
+    # When more is due than one scan can see to, the runs that keep falling due must not starve the rest.
     name = list_name(backend.deployment.at.saga, "open", shard)
     return entries(backend.store, Window(name, now, _PAGE, earliest_first=True))
 
 
 def inspect(backend: Backend, run: str, ended: tuple[str, str] | None = None) -> None:
-    """Do what one run needs. If its header changes meanwhile, someone is at work, and it stays due."""
+    """Recover a run, roll it back, send its dead letter or put off the next look, whichever it needs.
+
+    If its header changes meanwhile, someone else is at work on it, and it stays due.
+
+    Args:
+        backend: The deployed saga.
+        run: The run's key.
+        ended: The name and the status of an execution that has just ended, from its status event.
+    """
     journal = Journal(backend, backend.deployment.at.saga, run)
     header = journal.header
     # The index lags, and an event may be about a duplicate or an execution that has been replaced.
     is_news = header.execution == ended[0] if ended else header.check_at <= journal.now()
     if is_news and not header.stuck and not header.finished:
         status = ended[1] if ended else backend.execution_status(header.execution)
-        if reason := _mend(backend, journal, header, status):
+        if reason := _recover_if_needed(backend, journal, header, status):
             dead_letters.mark_stuck(journal, reason)
     if (stuck := journal.header.stuck) and not stuck.sent:
         version = own_version(backend, journal.header) or backend.deployment
@@ -86,8 +100,8 @@ def inspect(backend: Backend, run: str, ended: tuple[str, str] | None = None) ->
     metrics.report(backend, journal)
 
 
-def _mend(backend: Backend, journal: Journal, header: Header, status: str | None) -> Failure | None:
-    """Returns the reason for giving the run up, if it must be."""
+def _recover_if_needed(backend: Backend, journal: Journal, header: Header, status: str | None) -> Failure | None:
+    """Start a new execution unless the run's own is healthy. Returns a failure if the run must be marked as stuck."""
     now = journal.now()
     overdue = header.deadline is not None and now >= header.deadline
     wanted = None

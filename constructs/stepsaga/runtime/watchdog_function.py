@@ -9,7 +9,7 @@ from stepsaga.journal.aws import AwsBackend
 from stepsaga.protocol.names import MACHINE
 from stepsaga.runtime import watchdog
 
-_SWEEP = 50_000
+_SCAN_MILLISECONDS = 50_000
 
 
 @cache
@@ -18,11 +18,11 @@ def _backend(machine: str) -> AwsBackend:
 
 
 def handler(event: dict[str, Any], context: Any) -> None:
-    """An event that is not about an execution, an empty one included, asks for a sweep."""
+    """Serve a Lambda `event`. One that is not about an execution, an empty one included, asks for a scan."""
     backend = _backend(os.environ[MACHINE])
     if event.get("source") == "aws.states":
         watchdog.on_status_event(backend, event["detail"])
         return
     # Counted from the schedule's tick, so that a late or repeated delivery ends before the next tick too.
     tick = int(datetime.fromisoformat(event["time"]).timestamp() * 1000) if "time" in event else backend.now()
-    watchdog.sweep(backend, until=tick + _SWEEP)
+    watchdog.scan(backend, until=tick + _SCAN_MILLISECONDS)

@@ -1,5 +1,6 @@
 """Runtime: turning a value, or JSON from outside, into the text that is stored, and checking its round trip."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -25,6 +26,14 @@ class ValueChanged(ValueError):
         self.change = change
 
 
+class Misfit(ValueError):
+    """JSON does not fit its type, as `error` says. `redacted` is the message without the words of validators."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(types.complaint(error))
+        self.redacted = types.complaint(error, redact=True)
+
+
 def conform(text: str, annotation: Any, schema: str = "") -> str:
     """Check JSON against a type, and return the text to store, which has the defaults filled in.
 
@@ -34,14 +43,14 @@ def conform(text: str, annotation: Any, schema: str = "") -> str:
         schema: The type's JSON Schema, which is used when `annotation` is None.
 
     Raises:
-        ValueError: The JSON does not fit. The message names the field.
+        Misfit: The JSON does not fit. The message names the field.
     """
     try:
         if annotation is None:
             return schemas.conform(check_depth(text), schema)
         return storable(annotation, types.read(annotation, text), read_from=text)
     except (ValueError, SagaError) as error:
-        raise ValueError(types.complaint(error)) from None
+        raise Misfit(error) from None
 
 
 def storable(annotation: Any, value: Any, read_from: str | None = None) -> str:
@@ -134,7 +143,7 @@ def _with_exact_parts(text: str, found: list[Change]) -> str:
     return unset.dump(root[0])
 
 
-def dig(value: Any, path: list[str | int]) -> Any:
+def dig(value: Any, path: Sequence[str | int]) -> Any:
     """Return the part of plain JSON, or of a tree from `unset.parse`, that is at `path`. None if there is none."""
     for part in path:
         if isinstance(value, list) and isinstance(part, int) and -len(value) <= part < len(value):

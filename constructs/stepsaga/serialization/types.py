@@ -80,13 +80,19 @@ def plain(text: str) -> Any:
     return from_json(text)
 
 
-def complaint(error: BaseException) -> str:
-    """Return the message of an error. For a validation error, name each field that does not fit, but not its data."""
+def complaint(error: BaseException, redact: bool = False) -> str:
+    """Return the message of an error. For a validation error, name each field that does not fit, but not its data.
+
+    With `redact`, what the user's validators said is left out too, since it may quote the data.
+    """
     if not isinstance(error, ValidationError):
         return str(error)
     found = error.errors(include_input=False, include_url=False)
     if any(problem["type"] == "recursion_loop" for problem in found):
         return TOO_DEEP
+    for problem in found if redact else ():
+        if problem["type"] in ("value_error", "assertion_error"):
+            problem["msg"] = "a validator refused it"
     return "; ".join(f"{place(problem['loc'])}: {problem['msg']}" for problem in found[:20])
 
 

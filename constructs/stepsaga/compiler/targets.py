@@ -1,0 +1,145 @@
+"""Compiler: what an external call invokes, which is an existing Lambda or a CDK task.
+
+A CDK task arrives as States Language that someone else wrote. This is the only place that rewrites such JSON.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepsaga.compiler.emit import INVOKE
+from stepsaga.compiler.expressions import REPLY, template
+from stepsaga.compiler.manifest import ExternalTarget
+from stepsaga.compiler.states import Json
+from stepsaga.errors import Problem, SagaError
+from stepsaga.language.plan import Plan, PlannedCall, StepNode, steps_in
+from stepsaga.language.refs import IN_TASK, from_label
+from stepsaga.language.resolve_step import Report
+from stepsaga.language.retry import seconds
+from stepsaga.language.steps import External
+from stepsaga.protocol.sources import Source
+
+# If nothing is known about a function, it may run for as long as Lambda ordinarily allows.
+_UNKNOWN_TIMEOUT = 900
+_PAYLOAD = "$states.input.claim.payload"
+_KEPT_FIELDS = ("Arguments", "Credentials", "HeartbeatSeconds")
+_QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
+
+
+@dataclass(frozen=True)
+class Target:
+    """The parts of the Task state that makes one external call. Times are in seconds."""
+
+    resource: str
+    fields: Json
+    result: Any
+    """The template of the call's result."""
+    timeout: int
+    lease: int
+    """For how long the call may run, which can be longer than the state waits for it."""
+    takes_payload: bool = True
+    refs: dict[str, Source] = field(default_factory=dict)
+    comment: str | None = None
+
+    @property
+    def is_job(self) -> bool:
+        """Whether it starts a job and waits for the job to end."""
+        return ".sync" in self.resource
+
+    @property
+    def is_callback(self) -> bool:
+        """Whether it waits for a task token to be sent back."""
+        return self.resource.endswith("waitForTaskToken")
+
+
+class Targets:
+    """Finds the target of every external call in a saga.
+
+    Args:
+        plan: The saga.
+        bindings: The CDK function or task for each `External`, by name.
+        render: Turns a CDK task into its state.
+    """
+
+    def __init__(self, plan: Plan, bindings: Mapping[str, Any], render: Callable[[Any], Json]) -> None:
+        self._bindings, self._render = bindings, render
+        self.problems: list[Problem] = []
+        self.by_name: dict[str, ExternalTarget] = {}
+        self.by_call = {
+            (node.name, call is node.compensation): self._target(node, call)
+            for node in steps_in(plan.body)
+            for call in (node.action, node.compensation)
+            if call and call.target is not None
+        }
+        """By the step's name, and whether the call is its compensation."""
+
+    def _target(self, node: StepNode, call: PlannedCall) -> Target:
+        def report(message: str) -> None:
+            self.problems.append(Problem(node.step.where, f"step {node.name!r}: {message}"))
+
+        bound = self._bindings.get(call.name) if isinstance(call.target, External) else call.target
+        external = ExternalTarget(f"External_{call.name}", bound, hasattr(bound, "to_state_json"))
+        if self.by_name.setdefault(call.name, external).bound is not bound:
+            report(f"two different targets are called {call.name!r}; rename one")
+        return _cdk_task(self._render(bound), call, report) if external.is_task else _function(external, call)
+
+
+def _function(external: ExternalTarget, call: PlannedCall) -> Target:
+    duration = getattr(external.bound, "timeout", None)
+    own = seconds(duration.to_seconds()) if duration and not duration.is_unresolved() else None
+    timeout = call.timeout or (own and own + 10) or _UNKNOWN_TIMEOUT
+    arguments = {"FunctionName": f"${{{external.placeholder}}}", "Payload": template(_PAYLOAD)}
+    return Target(INVOKE, {"Arguments": arguments}, template(REPLY), timeout, max(timeout, own or 0))
+
+
+def _cdk_task(rendered: Json, call: PlannedCall, report: Report) -> Target:
+    if rendered.get("Type") != "Task" or rendered.get("QueryLanguage") != "JSONata":
+        report("its task is not a JSONata task; create it with the class's .jsonata(...) method")
+    if rendered.keys() & {"Catch", "Next", "Assign"}:
+        report("its task has add_catch, next or assign; the saga does the wiring, so remove them")
+    given = json.loads(json.dumps(rendered, default=str))
+    # To a task, the state's input is the step's payload.
+    task = redirected(given, r"\$states\.input\b(?!\.claim\.refs)", _PAYLOAD)
+    if _formats_a_ref(task):
+        report("a ref is formatted into a longer string; use it as a whole value, or build the text in a step")
+    refs = {}
+    for label in dict.fromkeys(IN_TASK.findall(json.dumps(task))):
+        try:
+            assert call.scope is not None
+            refs[label] = call.scope.find(from_label(label))[0]
+        except SagaError as error:
+            report(str(error))
+    resource = task.get("Resource", "")
+    own = task["TimeoutSeconds"] if isinstance(task.get("TimeoutSeconds"), int) else None
+    if ".sync" in resource and not (call.timeout or own):
+        report("a .sync job needs timeout=, which says how long a rollback must wait for it")
+    result = task.get("Output", template(REPLY if resource.endswith(":lambda:invoke") else "$states.result"))
+    timeout = call.timeout or own or _UNKNOWN_TIMEOUT
+    fields = {key: task[key] for key in _KEPT_FIELDS if key in task}
+    return Target(resource, fields, result, timeout, timeout, task != given, refs, task.get("Comment"))
+
+
+def redirected(value: Any, old: str, new: str) -> Any:
+    """Make the expressions in a CDK task read from another place. Text that only looks like an expression stays.
+
+    Args:
+        value: The task's JSON, or a part of it.
+        old: A regular expression for the path that they read now.
+        new: The path that they should read.
+    """
+    if isinstance(value, dict):
+        return {key: redirected(inner, old, new) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [redirected(inner, old, new) for inner in value]
+    if isinstance(value, str) and value.startswith("{%") and value.endswith("%}"):
+        return re.sub(f"({_QUOTED})|{old}", lambda found: found[1] or new, value)
+    return value
+
+
+def _formats_a_ref(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_formats_a_ref, value.values() if isinstance(value, dict) else value))
+    whole = isinstance(value, str) and value.startswith("{%") and value.endswith("%}") and value.count("{%") == 1
+    return isinstance(value, str) and IN_TASK.search(value) is not None and not whole

@@ -1,0 +1,142 @@
+"""Description to plan: a whole saga, and the checks on its options."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, Literal
+
+from stepsaga.errors import SagaError
+from stepsaga.language.control_flow.nested import Nested, output_of
+from stepsaga.language.plan import Plan
+from stepsaga.language.refs import Ref
+from stepsaga.language.resolve_step import YEAR, check_name, check_storable, reporting
+from stepsaga.language.resolver import Place, Resolver, UsableAsWord
+from stepsaga.language.retry import Duration, is_duration, seconds
+from stepsaga.language.scope import Scope, Value, refs_in
+from stepsaga.language.steps import Names, caller
+from stepsaga.protocol.sources import Part, RunInput, Source
+from stepsaga.serialization import types
+
+# More than this cannot fit Step Functions' 1 MB definition. The compiler checks the exact size.
+MOST_STEPS = 500
+
+
+class SagaDescription(UsableAsWord):
+    """A saga's options and its checked `plan`. Users create its subclass `stepsaga.Saga`, which documents them."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        input: Any,
+        steps: Sequence[object],
+        key: str | None = None,
+        output: object = None,
+        forward_only: bool = False,
+        deadline: Duration | None = None,
+        lock: object = None,
+        lock_wait: Duration = timedelta(minutes=5),
+        on_compensation_failure: Literal["hold", "continue"] = "hold",
+    ) -> None:
+        self.name = name
+        self.input = input
+        self.steps = steps
+        self.key = key
+        self.output = output
+        self.forward_only = forward_only
+        self.deadline = deadline
+        self.lock = lock
+        self.lock_wait = lock_wait
+        self.on_compensation_failure = on_compensation_failure
+        self.where = caller()
+        self.plan = _plan_of(self)
+
+    def using(
+        self,
+        *,
+        name: str | None = None,
+        input: object = None,
+        compensate_after: object = None,
+        renamed_from: Names = (),
+    ) -> Nested:
+        """Return this saga as a step of another.
+
+        Args:
+            name: The name of this use, which comes before the names of its steps. The default is the saga's name.
+            input: A ref, or a dict of refs and constants. The default is the one earlier value of the input's type.
+            compensate_after: Earlier steps of the same sequence, whose compensations must run before this saga's.
+            renamed_from: The name, or the names, that this use had in earlier deploys.
+        """
+        return Nested(self.name if name is None else name, renamed_from, compensate_after, self, input)
+
+    def __repr__(self) -> str:
+        return f"Saga({self.name!r})"
+
+
+def _plan_of(saga: SagaDescription) -> Plan:
+    """Check a saga and lower it. Raises one SagaError that lists every problem."""
+    resolver = Resolver(saga.where)
+    report = resolver.reporter(saga)
+    check_name("saga", saga.name, report)
+    check_storable("the input", saga.input, report)
+    start = Place(saga.name, Scope((Value(saga.input, RunInput(), "input"),)), committed=saga.forward_only)
+    body, after = resolver.sequence(saga.steps, start)
+    if not resolver.steps and not resolver.problems:
+        report(f"saga {saga.name!r} has no steps; give it at least one")
+    if len(resolver.steps) > MOST_STEPS:
+        report(f"{len(resolver.steps)} steps exceed Step Functions' 1 MB definition; use for_each or split the saga")
+    if saga.on_compensation_failure not in ("hold", "continue"):
+        report(f"on_compensation_failure={saga.on_compensation_failure!r} must be 'hold' or 'continue'")
+    limits = {}
+    for name, duration in (("deadline", saga.deadline), ("lock_wait", saga.lock_wait)):
+        if is_duration(duration, YEAR):
+            limits[name] = seconds(duration)
+        elif duration is not None:
+            report(f"{name}={duration!r} must be between a second and a year")
+
+    resolver.check_renames()
+    output, output_type = output_of(saga, resolver, after)
+    key = lock = None
+    with reporting(resolver.reporter(saga, "key: ")):
+        key = _key_path(saga.key, start.scope)
+    with reporting(resolver.reporter(saga, "lock: ")):
+        lock = _locked_entity(saga.lock, start.scope)
+    if resolver.problems:
+        raise SagaError(*resolver.problems)
+    return Plan(
+        name=saga.name,
+        input=saga.input,
+        key=key,
+        body=body,
+        output=output,
+        output_type=types.optional(output_type) if start.ends else output_type,
+        forward_only=saga.forward_only,
+        deadline=limits.get("deadline"),
+        lock=lock,
+        lock_wait=limits.get("lock_wait", 0),
+        holds_order=saga.on_compensation_failure == "hold",
+        committed=frozenset(resolver.committed),
+        earlier_names={name: earlier for name, earlier in resolver.earlier_names.items() if earlier},
+        code=resolver.code,
+    )
+
+
+def _key_path(key: object, scope: Scope) -> list[str | int] | None:
+    if key is None:
+        return None
+    source, kind = scope.find(key if isinstance(key, Ref) else Ref("input", tuple(str(key).split("."))))
+    if types.split_optional(kind)[1] or types.has_fields(kind) or (kind is not Any and types.item_type(kind)):
+        raise SagaError(f"{key!r} is {types.show(kind)}; name a field that always holds text or a number")
+    return list(source.path) if isinstance(source, Part) else []
+
+
+def _locked_entity(lock: object, scope: Scope) -> Source | None:
+    if lock is None:
+        return None
+    source = scope.template(lock)
+    for named in refs_in(lock):
+        if why := scope.why_missing(named):
+            raise SagaError(
+                f"{named!r} is ambiguous: {why}, and the runs without a value would share a lock; "
+                "make the field required, or lock on one that is"
+            )
+    return source
