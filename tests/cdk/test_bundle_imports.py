@@ -5,9 +5,10 @@ import sys
 from textwrap import dedent, indent
 
 import pytest
-from aws_cdk import aws_lambda
+from aws_cdk import App, Stack, assertions, aws_lambda
 
-from stepsaga.cdk import Bundle
+from stepsaga import Saga
+from stepsaga.cdk import Bundle, SagaMachine
 from stepsaga.cdk.handler_imports import modules_for
 from support.bundles import project, scratch_cache, wheel, write  # noqa: F401
 
@@ -138,3 +139,35 @@ def test_a_local_library_is_followed_and_a_wheel_is_trusted(missing, tmp_path):
     taxes = wheel(tmp_path, "taxes", source="import rich")
     [problem] = missing("", "import rates, taxes", options={"requirements": [str(rates), str(taxes)]})
     assert problem.startswith("rates/__init__.py:1: rates imports 'click'")
+
+
+def deployed(step, bundle, **context):
+    stack = Stack(App(context=context), "Market")
+    return stack, SagaMachine(stack, "Saga", saga=Saga("market", input=dict, steps=[step]), bundle=bundle)
+
+
+def warnings_of(stack):
+    found = assertions.Annotations.from_stack(stack).find_warning("*", assertions.Match.string_like_regexp("imports"))
+    return [it.entry.data for it in found]
+
+
+def test_the_synth_fails_unless_a_layer_may_have_the_module(code, tmp_path):
+    step = code("import click")
+    stack, machine = deployed(step, Bundle(tmp_path / "code"))
+    with pytest.raises(RuntimeError, match=r"Participant-market.*steps.py:2: market.steps imports 'click'.*add click"):
+        stack.node.root.synth()
+
+    stack, machine = deployed(step, Bundle(tmp_path / "code"))
+    arn = "arn:aws:lambda:us-east-1:123456789012:layer:tools:1"
+    machine.function("market").add_layers(aws_lambda.LayerVersion.from_layer_version_arn(stack, "Tools", arn))
+    [warning] = warnings_of(stack)
+    assert "If a layer has it, give Bundle provided=['click']" in warning
+
+    assert warnings_of(deployed(step, Bundle(tmp_path / "code", provided=["click"]))[0]) == []
+    assert warnings_of(deployed(step, Bundle(tmp_path / "code"), **{"aws:cdk:bundling-stacks": []})[0]) == []
+
+
+def test_code_that_extends_its_path_gets_only_a_warning(code, tmp_path):
+    step = code("import sys", "sys.path.append('/var/task/vendor')\nimport vendored")
+    [warning] = warnings_of(deployed(step, Bundle(tmp_path / "code"))[0])
+    assert "imports 'vendored'" in warning
