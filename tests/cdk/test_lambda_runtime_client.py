@@ -118,7 +118,8 @@ class Deployed:
     def _start(self, name):
         function = self.template.one("Function", f"Saga{name}")
         given = function.get("Environment", {}).get("Variables", {})
-        variables = {key: self.arn if key == MACHINE else value for key, value in given.items()}
+        # Of the values that only a deploy would know, the handlers read just the machine's ARN.
+        variables = {key: self.arn if key == MACHINE else str(value) for key, value in given.items()}
         variables["AWS_LAMBDA_LOG_FORMAT"] = function["LoggingConfig"]["LogFormat"]
         asset = assets_in(self.root / "cdk.out")[function["Code"]["S3Key"]]
         options = (function["Handler"], variables | self.account, function["Timeout"], self.log)
