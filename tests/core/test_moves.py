@@ -376,3 +376,30 @@ def test_resolve_and_what_is_owed_go_by_the_runs_own_version():
         local.client.resolve("o-1", step, "done", note="by hand", result={"of": "hand"})
     local.client.resume("o-1")
     assert local.finish("o-1").status == "completed"
+
+
+def test_a_condition_on_a_renamed_step_is_still_the_same_condition():
+    def steps(name, earlier=(), equals="a"):
+        def described(s):
+            first = s.step(name, renamed_from=earlier)
+            return [first, pivot(s.step("p")), when(ref(first).of == equals, s.step("b")), s.step("z")]
+
+        return described
+
+    assert "the condition is now ref(a2).of == 'x'" in refusal(stuck(steps("a")), steps("a2", "a", "x"))
+    run, shop = moved(stuck(steps("a")), steps("a2", "a"))
+    assert (run.status, shop.log) == ("completed", ["z"])
+
+
+def test_a_decision_that_fails_in_another_way_after_a_resume_reports_its_new_failure():
+    errors = [KeyError("second"), OSError("first")]
+
+    def is_due(order: Order) -> bool:
+        raise errors[-1]
+
+    shop = Shop()
+    local = runner(pivot(shop.step("p")), when(is_due, shop.step("b")))
+    assert str(local.run(ORDER).stuck_on) == "when b: OSError: first"
+    errors.pop()
+    local.client.resume("o-1")
+    assert str(local.finish("o-1").stuck_on) == "when b: KeyError: 'second'"

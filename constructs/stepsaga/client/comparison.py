@@ -129,9 +129,8 @@ class Comparison:
 
     def _follow(self, node: Outline, index: str, replayed: bool) -> _Progress:
         """Follow one node. With `replayed` the run will pass it going forward, and do whatever is not recorded."""
-        if node.kept_prefix:
-            name = kept_name(node.kept_prefix, node.name)
-            self._check_value(f"the {name}", self._mark(name, index), node.json_schema)
+        for position, name in enumerate(kept_name(prefix, node.name) for prefix in node.kept_prefixes):
+            self._check_value(f"the {name}", self._mark(name, index), None if position else node.json_schema)
         match node.primitive:
             case "step":
                 return self._step(node, index)

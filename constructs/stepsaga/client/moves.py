@@ -96,7 +96,7 @@ class Move:
 
 def _words(node: Outline, name: str) -> list[str]:
     """List the names under which a step or a word stores items, if it is called `name`."""
-    kept = [kept_name(node.kept_prefix, name)] if node.kept_prefix else []
+    kept = [kept_name(prefix, name) for prefix in node.kept_prefixes]
     return [name, *kept, *([finished_mark(name)] if node.primitive == "loop" else [])]
 
 

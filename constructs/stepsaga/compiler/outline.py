@@ -46,9 +46,11 @@ def _step(node: plan.StepNode, ranks: Mapping[plan.StepNode, int], depth: int) -
 
 def _word(node: plan.Node) -> Outline:
     assert isinstance(node, plan.WordNode)
-    shown = Outline(node.word, node.name, "" if node.primitive == node.word else node.primitive, node.label)
-    if node.keeps:
-        shown = shown.replace(keeps=node.keeps.prefix, json_schema=types.schema_of(node.keeps.type))
+    shown = Outline(
+        node.word, node.name, "" if node.primitive == node.word else node.primitive, node.label, keeps=node.keeps
+    )
+    if node.kept_type is not None:
+        shown = shown.replace(json_schema=types.schema_of(node.kept_type))
     if isinstance(node, plan.LoopNode):
         return shown.replace(items=node.items, json_schema=types.schema_of(node.item_type))
     return shown.replace(condition=node.condition) if isinstance(node, plan.ControlNode) else shown

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from stepsaga.language.code_names import CodeNames
 from stepsaga.language.retry import Retry
@@ -80,13 +80,6 @@ class StepNode(Node):
     failed_when: Condition | None = None
 
 
-class KeptValue(NamedTuple):
-    """A value that a word stores besides its decision, under the name `<prefix> <the word's name>`."""
-
-    prefix: str
-    type: Any
-
-
 @dataclass(eq=False, kw_only=True)
 class WordNode(Node):
     """What a word lowers to. These fields say how it is shown, and what the check of a move compares."""
@@ -97,7 +90,10 @@ class WordNode(Node):
     """The name of its main state."""
     label: str = ""
     """Its argument as text, such as the condition of a `when`."""
-    keeps: KeptValue | None = None
+    keeps: Sequence[str] = ()
+    """For each thing that it stores besides its decision, the prefix that `kept_name` puts before its name."""
+    kept_type: Any = None
+    """The type of the first of those, if that is one of the user's values."""
 
 
 @dataclass(frozen=True)

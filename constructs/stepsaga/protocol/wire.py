@@ -134,10 +134,10 @@ class Outline(Wire):
     """What a word decides on, if that is a condition on refs."""
     items: Source | None = None
     """What a loop runs over."""
-    keeps: str = ""
-    """If the word stores a value besides its decision: what comes before the word's name in the value's name."""
+    keeps: Sequence[str] = ()
+    """For each thing that the word stores besides its decision, the prefix that `kept_name` puts before its name."""
     json_schema: str | None = None
-    """Of a step's result, of a loop's items, or of the value that the word keeps."""
+    """Of a step's result, of a loop's items, or of the first thing that the word keeps."""
     same_type_as: str | None = None
     """Only in a definition: the earlier node that has this node's `json_schema`, which is written once."""
     earlier_names: Sequence[str] = ()
@@ -149,9 +149,9 @@ class Outline(Wire):
         return self.made_of or _PRIMITIVES_IN_VERSION_1.get(self.kind, self.kind)
 
     @property
-    def kept_prefix(self) -> str:
+    def kept_prefixes(self) -> Sequence[str]:
         """As `keeps`, which version 1 of definitions does not have."""
-        return self.keeps or (NESTED_INPUT if self.kind == "saga" else "")
+        return self.keeps or ([NESTED_INPUT] if self.kind == "saga" else [])
 
     def walk(self) -> Iterator["Outline"]:
         """Yield this node and all nodes inside it, in the order of the description."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from stepsaga.errors import SagaError
-from stepsaga.language.plan import GroupNode, KeptValue, Node
+from stepsaga.language.plan import GroupNode, Node
 from stepsaga.language.refs import Ref
 from stepsaga.language.resolve_step import reporting
 from stepsaga.language.resolver import NamedWord, Place, Resolver
@@ -65,8 +65,9 @@ class Nested(NamedWord):
         if output:
             value = Value(kind, output, self.name, saga, by_type=kind is not Any)
             place = place.with_values(value.maybe() if inner.ends else value)
-        keeps = KeptValue(NESTED_INPUT, saga.input) if binding else None
-        node = GroupNode(word="saga", name=name, body=body, binding=binding, keeps=keeps)
+        node = GroupNode(word="saga", name=name, body=body, binding=binding)
+        if binding:
+            node.keeps, node.kept_type = [NESTED_INPUT], saga.input
         return node, replace(place, committed=place.committed or any(exit.committed for exit in exits))
 
     def _earlier_value(self, scope: Scope) -> Source:
