@@ -192,11 +192,9 @@ class Case:
             left = {each for each in live if each[0] not in may_stay}
             provider.require(not left, f"the run is compensated, and has left {left}")
         elif run.status == "completed":
-            design = self.designs[run.definition]
+            design = self.designs[self.chaos.endings[run.key]["definition"]]
             done = {(step.step, step.index) for step in run.steps if step.status == "done"}
-            taken = {
-                (step.effect, index) for step in steps_in(design.steps) for name, index in done if name == step.name
-            }
+            taken = {(step.effect, index) for step in every_step for name, index in done if name == step.name}
             late = {(effect.what, effect.index) for effect in provider.late if effect.run == run.key} - taken
             extra = {
                 each for each in live if each[0] in may_stay or (each[0] in never_undone(design) and each not in late)

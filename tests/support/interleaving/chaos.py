@@ -17,6 +17,7 @@ class Chaos(Interceptor):
         self.random = random
         self.lasts = random.choice([60, 600, 6_000])
         self.endings = {}
+        """The header with which each run first ended. A late reply may reopen it, and an operator then move it."""
         self._case = case
         self._level = random.choice([0.3, 1, 1, 2])
         self._invocations = {}
@@ -136,7 +137,7 @@ class Chaos(Interceptor):
         if change.name == HEADER:
             self._headers[run] = new
             if run in self.endings or new["status"] in ("completed", "compensated"):
-                provider.require(self.endings.setdefault(run, new["status"]) == new["status"], "an ending changed")
+                provider.require(self.endings.setdefault(run, new)["status"] == new["status"], "an ending changed")
                 if provider.lock_holder == run and not new.get("owing"):
                     provider.lock_holder = None
         elif any(new.get(count, 0) > (change.old or {}).get(count, 0) for count in ("attempts", "undos")):

@@ -56,7 +56,9 @@ class Operator:
 
     def _resume(self, key):
         self._provider.reconsider(key)
-        if not self._use("resume", key, code=self._random.choice(["pinned", "latest", "latest", "previous", "previous"])):
+        if not self._use(
+            "resume", key, code=self._random.choice(["pinned", "latest", "latest", "previous", "previous"])
+        ):
             self._use("resume", key, code="pinned")
 
     def _give_verdicts(self, key, chance):
