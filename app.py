@@ -30,7 +30,7 @@ app = cdk.App()
 bundle = Bundle(
     LAMBDAS,
     exclude=["local.py", "*.json"],
-    runtime=RUNTIMES[app.node.try_get_context("runtime") or "python3.13"],
+    runtime=RUNTIMES[runtime] if (runtime := app.node.try_get_context("runtime")) else None,
     architecture=lambda_.Architecture.custom(app.node.try_get_context("architecture") or "arm64"),
 )
 

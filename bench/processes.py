@@ -11,10 +11,11 @@ from pathlib import Path
 import uv
 
 ROOT = Path(__file__).parents[1]
+POWERTOOLS = "aws-lambda-powertools==3.42.2"
 # The emulator pins botocore, so it cannot share an environment with libraries that get our version of it.
 PEERS = {
     "libraries": [
-        "aws-lambda-powertools==3.42.2",
+        POWERTOOLS,
         "aws-durable-execution-sdk-python==2.0.1",
         "aws-durable-execution-sdk-python-testing==1.2.1",
     ],

@@ -12,7 +12,7 @@ from types import TracebackType
 from stepsaga.errors import SagaError
 
 CDK_MODULES = ("aws_cdk", "constructs")
-_EXTRA_MODULES = (*CDK_MODULES, "moto", "packaging", "uv")
+_EXTRA_MODULES = (*CDK_MODULES, "moto", "packaging", "stdlibs", "tomli_w", "uv")
 
 
 class MissingExtra(SagaError, ModuleNotFoundError):

@@ -9,12 +9,14 @@ from types import SimpleNamespace
 import pytest
 from aws_cdk import App, Stack, assertions, aws_lambda
 
+from stepsaga.cdk import snapshot
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.bundle_dependencies import install
 from stepsaga.cdk.bundle_target import Target, default_runtime
 from stepsaga.errors import SagaError
 from support.bundles import scratch_cache, synth, wheel, write  # noqa: F401
 from support.command_line import ROOT
+from support.templates import plain_function
 
 
 @pytest.fixture
@@ -130,6 +132,19 @@ def test_another_runtime_gets_bytecode_from_its_interpreter_or_a_warning(folder,
     [fast] = synth(Bundle(folder, runtime=other), tmp_path / "fast")
     assert {path.parts[-3] for path in fast.glob("*/__pycache__/*.pyc")} >= {"store", "stepsaga", "pydantic"}
     assert fast.name != slow.name
+
+
+def test_a_snapshot_is_the_same_on_every_python():
+    def masked(runtime):
+        stack = Stack(App(context={"aws:cdk:bundling-stacks": []}), "Shop")
+        bundle = Bundle(runtime=runtime)
+        for name, handler in (("Ours", "stepsaga.runtime.function.handler"), ("Theirs", "a.b")):
+            aws_lambda.Function(stack, name, code=bundle.code(stack), runtime=bundle.runtime, handler=handler)
+        plain_function(stack, "Other")
+        return snapshot(stack)
+
+    assert masked(aws_lambda.Runtime.PYTHON_3_11) == masked(aws_lambda.Runtime.PYTHON_3_12)
+    assert "python3.13" in str(masked(None))
 
 
 def test_only_what_changed_is_rebuilt(folder, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from aws_cdk import Stack, assertions
@@ -17,12 +18,14 @@ _HASHED_TYPES = ("AWS::Lambda::Version", "AWS::StepFunctions::StateMachineVersio
 def snapshot(stack: Stack | assertions.Template) -> dict[str, Any]:
     """Return a stack's template, with `HASH` in place of each asset's hash and of the hashes in version names.
 
-    Inline state machine definitions are parsed from JSON, so that a change to one shows as a short diff.
+    Inline state machine definitions are parsed from JSON, so that a change to one shows as a short diff. The runtime of
+    a bundle's functions is masked too, because by default it follows the Python that runs the test.
 
     Args:
         stack: The stack to synthesize, or a template that is already synthesized.
     """
     template = (assertions.Template.from_stack(stack) if isinstance(stack, Stack) else stack).to_json()
+    _mask_bundle_runtimes(template)
     text = _ASSET.sub(_MASK, json.dumps(template))
     for name, resource in template.get("Resources", {}).items():
         if resource["Type"] in _HASHED_TYPES and re.fullmatch("[0-9a-f]+", suffix := name[-HASH_LENGTH:]):
@@ -35,3 +38,12 @@ def snapshot(stack: Stack | assertions.Template) -> dict[str, Any]:
         if isinstance(definition := resource.get("Properties", {}).get("DefinitionString"), str):
             resource["Properties"]["DefinitionString"] = json.loads(definition)
     return masked
+
+
+def _mask_bundle_runtimes(template: Mapping[str, Any]) -> None:
+    resources = template.get("Resources", {}).values()
+    functions = [resource["Properties"] for resource in resources if resource["Type"] == "AWS::Lambda::Function"]
+    bundles = [it["Code"] for it in functions if str(it.get("Handler")).startswith("stepsaga.")]
+    for function in functions:
+        if function["Code"] in bundles:
+            function["Runtime"] = "PYTHON"
