@@ -19,19 +19,20 @@ from aws_cdk import (
     Lazy,
     MissingRemovalPolicies,
     RemovalPolicy,
-    Stack,
+    Tags,
     aws_lambda,
 )
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct, IConstruct
 
-from stepsaga.cdk.hashes import late_digest
+from stepsaga.cdk.hashes import digest
 from stepsaga.client.ownership import NONCE_VARIABLE, POLICY_LIST, ROLE_TAG, PolicyName
 
 DEFAULT_REMOVAL_POLICY = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE
 """Plain `RETAIN` would also keep everything that a failed first deploy had created."""
 
+_STACK_ID = Aws.STACK_ID
 _NEEDED_BY_OPEN_RUNS = [
     "AWS::Lambda::Function",
     "AWS::IAM::Role",
@@ -43,7 +44,7 @@ _NEEDED_BY_OPEN_RUNS = [
 
 def stack_uuid() -> str:
     """Return a token for the part of the stack's ID that differs when a stack is deleted and created again."""
-    return Fn.select(2, Fn.split("/", Aws.STACK_ID))
+    return Fn.select(2, Fn.split("/", _STACK_ID))
 
 
 def retain_for_open_runs(scope: IConstruct, policy: RemovalPolicy) -> None:
@@ -56,32 +57,42 @@ def retain_for_open_runs(scope: IConstruct, policy: RemovalPolicy) -> None:
 
 def tag_for_pruning(role: iam.Role) -> None:
     """Mark a role as stepsaga's, so that `prune` may delete it once it has left the stack."""
-    resource = role.node.default_child
-    assert isinstance(resource, iam.CfnRole)
-    resource.tags.set_tag(ROLE_TAG, Aws.STACK_ID)
+    Tags.of(role).add(ROLE_TAG, _STACK_ID, include_resource_types=["AWS::IAM::Role"])
 
 
 def retain_version(version: aws_lambda.Version) -> None:
     """Retain a function's version until `prune` removes it. That holds in a rollback too, as a run may be on it."""
     version.apply_removal_policy(RemovalPolicy.RETAIN)
-    function = version.node.scope
-    resource = function.node.default_child if function else None
+    node = version.node
+    resource = function.node.default_child if (function := node.scope) else None
     # Only `current_version`, which is a child of its function, is published again when the function changes.
-    if isinstance(resource, aws_lambda.CfnFunction) and not version.node.try_find_child("Nonce"):
-        # An override is not among the raw properties, so the hash does not depend on the nonce that it names.
-        nonce = _new_nonce(version, late_digest(version, lambda: resource._cfn_properties))
-        resource.add_property_override(f"Environment.Variables.{NONCE_VARIABLE}", nonce)
+    if isinstance(resource, aws_lambda.CfnFunction) and not node.try_find_child("Nonce"):
+        nonce = _new_nonce(version)
+        resource.add_property_override(f"Environment.Variables.{NONCE_VARIABLE}", nonce.ref)
+        Aspects.of(nonce).add(_RenewWithFunction(nonce, resource, node.addr))
 
 
-def _new_nonce(scope: Construct, suffix: str = "") -> str:
-    """Return a token that gets a new value whenever `scope` enters the stack, or `suffix` changes.
+def _new_nonce(scope: Construct) -> ssm.CfnParameter:
+    """Create a resource whose `ref` has a new value whenever its logical ID enters the stack.
 
     CloudFormation has no random function, but it gives a parameter without a name a random one. A parameter is free.
     """
-    parameter = ssm.CfnParameter(scope, "Nonce", type="String", value="stepsaga uses only this parameter's name.")
-    # The generated name contains the logical ID, and must fit into the 128 characters of a policy's name.
-    parameter.override_logical_id(f"Nonce{scope.node.addr[-12:]}{suffix}")
-    return parameter.ref
+    return ssm.CfnParameter(scope, "Nonce", type="String", value="stepsaga uses only this parameter's name.")
+
+
+@jsii.implements(IAspect)
+class _RenewWithFunction:
+    """Derives a nonce's logical ID from a function's properties, which the user can change until synthesis."""
+
+    def __init__(self, nonce: ssm.CfnParameter, function: aws_lambda.CfnFunction, address: str) -> None:
+        self._nonce = nonce
+        self._function = function
+        self._address = address
+
+    def visit(self, node: IConstruct) -> None:
+        # An override is not among the raw properties, so the hash does not depend on the nonce itself.
+        properties = self._function.stack.resolve(self._function._cfn_properties)
+        self._nonce.override_logical_id(f"Nonce{self._address[-12:]}{digest(properties)}")
 
 
 @jsii.implements(IAspect, IStringProducer)
@@ -94,21 +105,28 @@ class RetainedPolicies:
     """
 
     def __init__(self, scope: Construct, removal_policy: RemovalPolicy) -> None:
-        self._owner = f"stepsaga-{stack_uuid()}-{scope.node.addr[-8:]}"
+        self._address = scope.node.addr
+        self._owner = f"stepsaga-{stack_uuid()}-{self._address[-8:]}"
         self._removal_policy = removal_policy
         self._names: list[str] = []
+        self._accepts_policies: dict[iam.IRole, bool] = {}
         self.listing = Lazy.uncached_string(self)
         """A token for the end of the definition's comment. It tells `prune` which policies that version needs."""
 
     def attach(
         self, scope: Construct, id: str, role: iam.IRole, statements: Sequence[iam.PolicyStatement] = ()
     ) -> iam.Policy:
-        """Attach a new inline policy to a role, separate from the role's default policy."""
+        """Attach a new inline policy to a role, apart from its default policy. `id` must be unique in the saga."""
         policy = iam.Policy(scope, id, statements=list(statements))
         # A role made with `without_policy_updates` declines this call. Passing `roles=` would override that.
         role.attach_inline_policy(policy)
         policy.apply_removal_policy(self._removal_policy)
-        self.visit(policy)
+        resource = policy.node.default_child
+        assert isinstance(resource, iam.CfnPolicy)
+        if role not in self._accepts_policies:
+            self._accepts_policies[role] = bool(resource.stack.resolve(resource.roles))
+        if self._accepts_policies[role]:
+            self._name(resource, id)
         return policy
 
     def include_default_policy(self, role: iam.Role) -> None:
@@ -116,16 +134,18 @@ class RetainedPolicies:
         Aspects.of(role).add(self, priority=AspectPriority.MUTATING)
 
     def visit(self, node: IConstruct) -> None:
-        """Name a construct, if it is a policy that is attached to a role."""
-        resource = node.node.default_child
-        if (
-            isinstance(node, iam.Policy)
-            and isinstance(resource, iam.CfnPolicy)
-            and Stack.of(node).resolve(resource.roles)
-        ):
-            resource.policy_name = name = str(PolicyName(self._owner, node.node.addr[-12:], _new_nonce(node)))
-            self._names.append(name)
+        """Name `node`, if it is a policy of the role that `include_default_policy` was given."""
+        # Aspects run again when an app is synthesized a second time.
+        if isinstance(node, iam.CfnPolicy) and not node.node.try_find_child("Nonce"):
+            self._name(node, node.node.path)
 
     def produce(self, context: IResolveContext) -> str:
         """Return the value of `listing`."""
         return " ".join([POLICY_LIST, *self._names])
+
+    def _name(self, policy: iam.CfnPolicy, id: str) -> None:
+        purpose, nonce = digest([self._address, id])[:12], _new_nonce(policy)
+        # The generated name contains the logical ID, and must fit into the 128 characters of a policy's name.
+        nonce.override_logical_id(f"Nonce{purpose}")
+        policy.policy_name = name = str(PolicyName(self._owner, purpose, nonce.ref))
+        self._names.append(name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, cast
 
 from aws_cdk import Aws, Duration, RemovalPolicy, Stack
@@ -124,14 +125,19 @@ def table_problems(table: dynamodb.ITable, needs_stream: bool) -> Iterator[str]:
         yield f"the stream of table= must have {_STREAM_VIEW}; change it, or pass outbox=False"
 
 
+@cache
+def _key_of(group: logs.ILogGroup) -> str | None:
+    resource = group.node.default_child
+    return resource.kms_key_id if isinstance(resource, logs.CfnLogGroup) else None
+
+
 def allow_log_key(writer: iam.IGrantable, group: logs.ILogGroup) -> None:
     """Give a writer the KMS actions that the CloudWatch Logs guide lists, if the group is known to have a key."""
-    resource = group.node.default_child
-    if isinstance(resource, logs.CfnLogGroup) and resource.kms_key_id:
+    if key_arn := _key_of(group):
         iam.Grant.add_to_principal(
             grantee=writer,
             actions=[f"kms:{action}" for action in _LOG_KEY_ACTIONS],
-            resource_arns=[resource.kms_key_id],
+            resource_arns=[key_arn],
             conditions={"StringEquals": {"kms:ViaService": f"logs.{Aws.REGION}.amazonaws.com"}},
         )
 
