@@ -64,7 +64,8 @@ def retain_version(version: aws_lambda.Version) -> None:
     """Retain a function's version until `prune` removes it. That holds in a rollback too, as a run may be on it."""
     version.apply_removal_policy(RemovalPolicy.RETAIN)
     node = version.node
-    resource = function.node.default_child if (function := node.scope) else None
+    parent = node.scope
+    resource = parent.node.default_child if parent else None
     # Only `current_version`, which is a child of its function, is published again when the function changes.
     if isinstance(resource, aws_lambda.CfnFunction) and not node.try_find_child("Nonce"):
         nonce = _new_nonce(version)

@@ -126,14 +126,14 @@ def table_problems(table: dynamodb.ITable, needs_stream: bool) -> Iterator[str]:
 
 
 @cache
-def _key_of(group: logs.ILogGroup) -> str | None:
+def _key_of(group: Construct) -> str | None:
     resource = group.node.default_child
     return resource.kms_key_id if isinstance(resource, logs.CfnLogGroup) else None
 
 
 def allow_log_key(writer: iam.IGrantable, group: logs.ILogGroup) -> None:
     """Give a writer the KMS actions that the CloudWatch Logs guide lists, if the group is known to have a key."""
-    if key_arn := _key_of(group):
+    if key_arn := _key_of(cast(Construct, group)):
         iam.Grant.add_to_principal(
             grantee=writer,
             actions=[f"kms:{action}" for action in _LOG_KEY_ACTIONS],
