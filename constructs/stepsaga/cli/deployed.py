@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import boto3
+from botocore.config import Config
 
 from stepsaga.cli.output import quoted
 from stepsaga.client import SagaClient
@@ -22,6 +23,9 @@ class Session:
         self._endpoint_url = endpoint_url
 
     def client(self, service: Any, **options: Any) -> Any:
+        if self._endpoint_url:
+            # For StartSyncExecution, boto3 would put "sync-" before the host name that the user gave.
+            options["config"] = Config(inject_host_prefix=False).merge(options.get("config") or Config())
         try:
             return self._session.client(service, endpoint_url=self._endpoint_url, **options)
         except ValueError as error:
