@@ -221,9 +221,8 @@ def test_a_child_execution_without_input_gets_the_steps_payload():
     child = sfn.StateMachine.from_state_machine_name(stack, "Child", "child")
     start = tasks.StepFunctionsStartExecution.jsonata(stack, "Start", state_machine=child)
     deploy(stack, shop(Step("start", action=start, read_only=True)))
-    assert (
-        Synthesized(stack).definition()["States"]["start"]["Arguments"]["Input"] == "{% $states.input.claim.payload %}"
-    )
+    given = Synthesized(stack).definition()["States"]["start"]["Arguments"]["Input"]
+    assert given.endswith("? ($states.input.claim.payload) : $error('stale claim') %}")
 
 
 def test_tasks_that_step_functions_would_refuse_or_misread_are_refused():

@@ -1,8 +1,5 @@
 """What we emit, judged by asl-validator and by the version of JSONata that Step Functions runs."""
 
-import json
-import re
-import subprocess
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -32,8 +29,8 @@ from stepsaga import (
 )
 from stepsaga.cdk.tasks import TaskRenderer
 from stepsaga.compiler import compile_saga
-from support.cloud import ROOT
 from support.examples import EXAMPLES
+from support.validators import findings_for
 
 pytestmark = pytest.mark.xdist_group("examples")
 
@@ -102,13 +99,7 @@ def every_word(**options):
         *try_confirm_cancel((h, i), (j, k)),
     ]
     saga = Saga("words", input=Job, key="id", steps=steps, deadline=timedelta(days=7), lock=ref(Job).id, **options)
-    return saga, TaskRenderer(stack)
-
-
-def findings_for(definitions):
-    text = re.sub(r"\$\{(Participant_|External_|Control)\w*\}", "function", json.dumps(definitions))
-    checker = ["node", ROOT / "tests/support/check_definitions.js"]
-    return json.loads(subprocess.run(checker, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout)
+    return saga, TaskRenderer(stack, express=False)
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +116,7 @@ def findings():
 
 @pytest.mark.parametrize("name", [*(example.name for example in EXAMPLES), "express", "every word", "other options"])
 def test_a_definition_is_valid_and_its_expressions_parse(findings, name):
-    assert (findings[name]["structure"], findings[name]["syntax"]) == ("", [])
+    assert (findings[name]["structure"], findings[name]["syntax"], findings[name]["diagnostics"]) == ("", [], [])
     assert findings[name]["expressions"] > 10
 
 

@@ -18,7 +18,9 @@ from stepsaga.protocol.operations import Backoff, BeginExternal, ExternalClaim, 
 from stepsaga.protocol.wire import StepRules
 
 _NOT_REDRIVEN = f"{REDRIVES} = $states.input.claim.redrives"
-_IN_TIME = "$toMillis($states.context.State.EnteredTime) <= $states.input.claim.send_by"
+# No source says whether a redrive renews EnteredTime, so the guard reads the clock.
+_IN_TIME = "$millis() <= $states.input.claim.send_by"
+_ENTERED_IN_TIME = "$toMillis($states.context.State.EnteredTime) <= $states.input.claim.send_by"
 
 
 def can_record(state: State | None, node: StepNode) -> bool:
@@ -98,12 +100,12 @@ def _task(target: Target, call: PlannedCall, step: str, recorder: str, review: s
     raised = {
         **ended,
         "raised": template(caught(step, 0)),
-        "too_late": template(f"{_NOT_REDRIVEN} and $not({_IN_TIME})"),
+        "too_late": template(f"{_NOT_REDRIVEN} and $not({_ENTERED_IN_TIME})"),
     }
     return states.ExternalTask(
         comment=target.comment or f"Calls {call.name}, unless its claim has run out.",
         resource=target.resource,
-        fields=target.fields,
+        fields=_guard_first_expression(target.fields),
         timeout=timeout_while_claimed(target.timeout),
         output={**ended, "result": target.result},
         catchers=[Catcher([error], review, output=raised) for error in (TOO_LARGE, EVERYTHING)],
@@ -116,4 +118,26 @@ def timeout_while_claimed(timeout: int) -> str:
 
     After a redrive or a long delay the claim no longer holds, and the run may have been compensated.
     """
-    return template(f"{_NOT_REDRIVEN} and {_IN_TIME} ? {timeout} : $error('stale claim')")
+    return _while_claimed(str(timeout))
+
+
+def _while_claimed(expression: str) -> str:
+    return template(f"{_NOT_REDRIVEN} and {_IN_TIME} ? {expression} : $error('stale claim')")
+
+
+def _guard_first_expression(fields: dict[str, Any]) -> dict[str, Any]:
+    """Make the task's arguments fail on a stale claim too, in case a redrive does not evaluate its timeout again."""
+    is_guarded = False
+
+    def guard(value: Any) -> Any:
+        nonlocal is_guarded
+        if isinstance(value, dict):
+            return {key: guard(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [guard(inner) for inner in value]
+        if is_guarded or not (isinstance(value, str) and value.startswith("{%") and value.endswith("%}")):
+            return value
+        is_guarded = True
+        return _while_claimed(f"({value[2:-2].strip()})")
+
+    return {key: guard(value) if key == "Arguments" else value for key, value in fields.items()}

@@ -166,7 +166,8 @@ def _on_reply(invocation: Invocation, external: ExternalOutcome, claim: Record) 
 def _on_error(invocation: Invocation, external: ExternalOutcome, claim: Record) -> Record:
     journal = invocation.journal
     failure = rollback.reported(invocation.state["raised"], claim.index)
-    if is_too_late := invocation.state.get("too_late"):
+    # `too_late` assumes that EnteredTime is the same in a Catch. Only a failed expression can have kept the call back.
+    if is_too_late := invocation.state.get("too_late") and failure.error == "States.QueryEvaluationError":
         cause = "Step Functions came to the call after its claim had run out, so it was not made"
         failure = failure.model_copy(update={"error": "CallDelayed", "cause": cause})
     error = failure.error
