@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from stepsaga import Refused, SagaError, ref, wait, when
-from stepsaga.client import SagaClient
+from stepsaga.client import SagaClient, versions
 from stepsaga.pictures import as_mermaid, as_svg, as_text, run_page
 from stepsaga.protocol import sources
 from stepsaga.protocol.wire import DESCRIBING_STATE, deployment_of
@@ -47,6 +48,15 @@ def test_a_definition_of_the_first_release_has_the_same_structure_as_todays():
     ]
     for draw in (as_text, as_mermaid, as_svg):
         assert draw(old.outline) == draw(new.outline)
+
+
+def test_prune_finds_the_functions_of_a_definition_of_the_first_release():
+    arn = "arn:aws:lambda:us-east-1:123456789012:function:{}:3".format
+    text = json.dumps(RELEASED).replace("${Control}", arn("control")).replace("${Participant_shop}", arn("shop"))
+    described = {"definition": text, "creationDate": None, "roleArn": "role"}
+    states = SimpleNamespace(describe_state_machine=lambda **_: described)
+    version = versions.describe(SimpleNamespace(client=lambda _: states), "machine")
+    assert (version.deployment.version, version.own) == (1, {arn("control"), arn("shop")})
 
 
 def test_todays_definition_has_all_that_the_first_release_reads():

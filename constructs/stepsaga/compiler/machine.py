@@ -202,8 +202,9 @@ def _note_needed_code(builder: Builder, machine: Block, opening: wire.Opening) -
     """List in the manifest the types and predicates that each function's states name."""
     named = [(state, opening.input.name) for state in _may_open(machine, machine.start, set())]
     for state in builder.invocations:
-        named += [(state, shape.name) for shape in state.operation.find(wire.Shape)]
-        named += [(state, predicate.function) for predicate in state.operation.find(Predicate)]
+        code: list[Wire] = state.operation.find((wire.Shape, Predicate))
+        named += [(state, each.name) for each in code if isinstance(each, wire.Shape)]
+        named += [(state, each.function) for each in code if isinstance(each, Predicate)]
     for state, name in named:
         builder.functions[state.function].needs[name] = builder.plan.code.by_name[name]
 

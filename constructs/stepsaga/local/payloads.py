@@ -33,4 +33,4 @@ def lock_uses_business_key(plan: Plan) -> bool:
 def compensation_reads_failure(node: StepNode) -> bool:
     """Return whether an argument of the step's compensation comes from the failure that caused the rollback."""
     arguments = node.compensation.arguments if node.compensation else {}
-    return any(any(source.find(CurrentFailure)) for source in arguments.values())
+    return any(source.find(CurrentFailure) for source in arguments.values())

@@ -1,19 +1,25 @@
 """Protocol: the base class of everything that is written into a definition, and its conversion to and from JSON.
 
 These are not pydantic models or dataclasses, because a function imports some fifty of them at every cold start, and
-either kind takes about half a millisecond to define. A class's annotations are first read when it is first parsed.
+both kinds generate code when they are defined. A class's types are resolved when it is first parsed.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from inspect import get_annotations
 from types import MappingProxyType, NoneType, UnionType
-from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform, get_args, get_origin, get_type_hints
 
 W = TypeVar("W", bound="Wire")
 
 EMPTY: Mapping[str, Any] = MappingProxyType({})
 """The default of a field that holds a mapping."""
+
+_Reader = Callable[[Any], Any] | None
+"""Turns a field's JSON into its value. None if the two are the same."""
+
+_SCALARS = frozenset({NoneType, bool, int, float, str})
+_REQUIRED: Any = object()
 
 
 @dataclass_transform(frozen_default=True)
@@ -38,30 +44,47 @@ class Wire:
     def parse(cls, data: Mapping[str, Any]) -> Self:
         """Read what `data()` wrote. Raises KeyError if a field that has no default is missing."""
         value = object.__new__(cls)
-        for name, read, is_required in _readers(cast(Any, cls)):
+        for name, read, is_required in cls._readers():
             if is_required or name in data:
                 value.__dict__[name] = read(data[name]) if read else data[name]
         return value
 
     def data(self) -> dict[str, Any]:
         """Return this value as plain JSON."""
-        kind, given = type(self), self.__dict__
-        written = {name: _plain(given[name]) for name in self.fields if name in given}
-        return {name: v for name, v in written.items() if not hasattr(kind, name) or v != _plain(getattr(kind, name))}
+        written, given = {}, self.__dict__
+        for name, default in self._defaults():
+            if (value := given.get(name, default)) is not default:
+                value = value if value.__class__ in _SCALARS else _plain(value)
+                if default is _REQUIRED or value != (default if default.__class__ in _SCALARS else _plain(default)):
+                    written[name] = value
+        return written
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy in which the fields in `changes` have other values."""
         return type(self)(**self.__dict__ | changes)
 
-    def find(self, kind: type[W]) -> Iterator[W]:
-        """Yield every value of the class `kind` in this one, at any depth and including itself."""
-        if isinstance(self, kind):
-            yield self
-        for value in self.__dict__.values():
-            members = value.values() if isinstance(value, Mapping) else value
-            for member in members if isinstance(value, Mapping | list | tuple) else [value]:
-                if isinstance(member, Wire):
-                    yield from member.find(kind)
+    def find(self, kind: type[W] | tuple[type[W], ...]) -> list[W]:
+        """List every value of the class or classes `kind` in this one, at any depth and including itself."""
+        found: list[W] = []
+        unseen: list[Any] = [self]
+        for value in unseen:
+            if isinstance(value, Wire):
+                found += [value] if isinstance(value, kind) else []
+                value = value.__dict__
+            members = value if isinstance(value, list | tuple) else value.values()
+            unseen += [member for member in members if member and not isinstance(member, str | int | float)]
+        return found
+
+    @classmethod
+    @cache
+    def _defaults(cls) -> list[tuple[str, Any]]:
+        return [(name, getattr(cls, name, _REQUIRED)) for name in cls.fields]
+
+    @classmethod
+    @cache
+    def _readers(cls) -> list[tuple[str, _Reader, bool]]:
+        hints = get_type_hints(cls)
+        return [(name, _reader(hints[name]), default is _REQUIRED) for name, default in cls._defaults()]
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and all(_same(getattr(self, n), getattr(other, n)) for n in self.fields)
@@ -75,23 +98,13 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
-        return value
     if isinstance(value, Wire):
         return value.data()
+    if value is None or isinstance(value, str | int | float):
+        return value
     if isinstance(value, list | tuple):
         return [_plain(member) for member in value]
     return {key: _plain(member) for key, member in value.items()}
-
-
-_Reader = Callable[[Any], Any] | None
-"""Turns a field's JSON into its value. None if the two are the same."""
-
-
-@cache
-def _readers(kind: Any) -> list[tuple[str, _Reader, bool]]:
-    hints = get_type_hints(kind)
-    return [(name, _reader(hints[name]), not hasattr(kind, name)) for name in kind.fields]
 
 
 def _reader(annotation: Any) -> _Reader:

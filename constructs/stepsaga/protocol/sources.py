@@ -1,6 +1,7 @@
 """Protocol: the sources of values. A source says where a value will come from, and `journal.values` finds it.
 
-A run's header stores its output as a source, so every later release must read the JSON of these classes.
+A run's header stores its output as a source, so every later release must read the JSON of these classes. A source
+with another meaning needs another tag, since an older client ignores a field that it does not know.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -206,8 +206,7 @@ class Deployment(Wire):
         return (
             self.version > DEFINITION_VERSION
             or any(node.primitive not in get_args(Primitive) for node in self.outline.walk())
-            or any(self.outline.find(UnknownSource))
-            or any(self.outline.find(UnknownCondition))
+            or bool(self.outline.find((UnknownSource, UnknownCondition)))
         )
 
 

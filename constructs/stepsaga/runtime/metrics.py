@@ -10,7 +10,7 @@ DURATION = "Duration"
 
 
 def report(host: Host, journal: Journal) -> None:
-    """Count each ending that this journal stored. Only one writer can, so a duplicate counts nothing."""
+    """Log a metric for each ending that `journal` stored. Only one writer can store it, so it is counted once."""
     for header in journal.state_changes:
         if outcome := OUTCOMES.get(header.state):
             values = {outcome: 1} | ({DURATION: header.ended_at - header.started_at} if header.ended_at else {})

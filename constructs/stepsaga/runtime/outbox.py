@@ -14,7 +14,7 @@ STARTED = "Saga Started"
 
 
 class Published(NamedTuple):
-    """An EventBridge entry. `detail` is JSON: `id`, which a repeat shares, `saga`, `run` and `data`."""
+    """An EventBridge entry. `detail` is JSON with `saga`, `run`, `data` and an `id`, which a repeat shares."""
 
     source: str
     type: str
@@ -22,10 +22,19 @@ class Published(NamedTuple):
 
 
 def source_of(saga: str) -> str:
+    """Return the EventBridge source of the events of the saga called `saga`."""
     return f"stepsaga.{saga}"
 
 
 def events_of(partition: str, name: str, old: Item | None, new: Item) -> Iterator[Published]:
+    """Yield the events that one change to the progress table stands for.
+
+    Args:
+        partition: The item's partition key.
+        name: Its sort key.
+        old: The item before the change, or None if it is new.
+        new: The item after the change.
+    """
     saga, run = saga_and_run(partition)
 
     def event(kind: str, place: str, data: Any) -> Published:

@@ -29,7 +29,10 @@ class _Pending(NamedTuple):
 
 
 def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
-    """Stops at the first event that is refused. Lambda then delivers its record, and all later ones, again."""
+    """Publish the events for the stream records in the Lambda `event`.
+
+    It stops at the first event that is refused. Lambda then delivers that record, and all later ones, again.
+    """
     for batch in _batches(_pending(event["Records"])):
         if refusal := _put(batch):
             first, error = refusal
@@ -61,7 +64,7 @@ def _batches(pending: Iterable[_Pending]) -> Iterator[list[_Pending]]:
 
 
 def _put(batch: list[_Pending]) -> tuple[_Pending, str] | None:
-    """The first entry that was not accepted, and why."""
+    """Send a batch, and return the first entry that was not accepted with the reason."""
     entries = [
         {"EventBusName": os.environ[BUS], "Source": source, "DetailType": kind, "Detail": detail}
         for source, kind, detail in (entry.event for entry in batch)

@@ -10,6 +10,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Optional, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import from_json, to_json
 
 from stepsaga.serialization import unset
@@ -20,10 +21,17 @@ from stepsaga.serialization.fields import has_fields as has_fields
 from stepsaga.serialization.json_text import TOO_DEEP, place
 
 
+class _WithoutFieldTitles(GenerateJsonSchema):
+    """Leaves out the title of each field, which only repeats its name and would lengthen every definition."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
 @cache
 def schema_of(annotation: Any) -> str:
     """Return the JSON Schema of a type, as text."""
-    return to_json(adapter(annotation).json_schema()).decode()
+    return to_json(adapter(annotation).json_schema(schema_generator=_WithoutFieldTitles)).decode()
 
 
 def is_customized(node: dict[str, Any]) -> bool:
