@@ -1,10 +1,12 @@
+import bisect
 import json
+import re
 
 import pytest
 from aws_cdk import App, aws_lambda
 from aws_cdk import aws_stepfunctions_tasks as tasks
 
-from stepsaga import External, Step
+from stepsaga import External, SagaError, Step
 from stepsaga.cdk import Bundle, snapshot
 from support.templates import Synthesized, charge, deploy, new_stack, plain_function, reserve, shop
 
@@ -134,3 +136,21 @@ def test_targets_with_one_logical_id_in_two_stacks_are_both_allowed():
     deploy(stack, shop(*(Step(f"book{n}", action=function, read_only=True) for n, function in enumerate(functions))))
     allowed = json.dumps(Synthesized(stack).statements("SagaRole"))
     assert ("Hotels:" in allowed, "Flights:" in allowed) == (True, True)
+
+
+def test_the_longest_saga_that_is_accepted_fits_a_request_with_its_escaping():
+    def saga(length):
+        return shop(*(reserve.using(name=f"step{number}") for number in range(length)))
+
+    def is_refused(length):
+        try:
+            saga(length).definition()
+        except SagaError:
+            return True
+        return False
+
+    longest = bisect.bisect(range(400), False, lo=200, key=is_refused) - 1
+    text = json.dumps(saga(longest).definition(), separators=(",", ":"))
+    function_arn = f"arn:aws:lambda:us-east-1:111111111111:function:{'f' * 64}:100"
+    text = re.sub(r"\$\{\w+\}", lambda name: function_arn if "Participant" in name[0] else "x" * 55, text)
+    assert 0.9 * 2**20 < len(json.dumps({"definition": text})) < 2**20

@@ -29,7 +29,8 @@ from stepsaga.protocol.wire import Placeholder
 # than their placeholders, and the construct adds the names of its policies.
 _LARGEST_REQUEST = 2**20
 _REST_OF_REQUEST = 8_000
-_SUBSTITUTION_GROWTH = 70
+# Most placeholders stand for the ARN of a Lambda version, which can have 130 characters.
+_SUBSTITUTION_GROWTH = 120
 _DECLINE = Catcher(
     error_names(signals.InvalidInput, signals.KeyConflict, signals.Superseded),
     DECLINED,
