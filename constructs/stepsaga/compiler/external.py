@@ -105,7 +105,8 @@ def _task(target: Target, call: PlannedCall, step: str, recorder: str, review: s
     return states.ExternalTask(
         comment=target.comment or f"Calls {call.name}, unless its claim has run out.",
         resource=target.resource,
-        fields=_guard_first_expression(target.fields),
+        # The arguments fail on a stale claim too, in case a redrive does not evaluate the timeout again.
+        fields=target.guarded_fields(_while_claimed),
         timeout=timeout_while_claimed(target.timeout),
         output={**ended, "result": target.result},
         catchers=[Catcher([error], review, output=raised) for error in (TOO_LARGE, EVERYTHING)],
@@ -123,21 +124,3 @@ def timeout_while_claimed(timeout: int) -> str:
 
 def _while_claimed(expression: str) -> str:
     return template(f"{_NOT_REDRIVEN} and {_IN_TIME} ? {expression} : $error('stale claim')")
-
-
-def _guard_first_expression(fields: dict[str, Any]) -> dict[str, Any]:
-    """Make the task's arguments fail on a stale claim too, in case a redrive does not evaluate its timeout again."""
-    is_guarded = False
-
-    def guard(value: Any) -> Any:
-        nonlocal is_guarded
-        if isinstance(value, dict):
-            return {key: guard(inner) for key, inner in value.items()}
-        if isinstance(value, list):
-            return [guard(inner) for inner in value]
-        if is_guarded or not (isinstance(value, str) and value.startswith("{%") and value.endswith("%}")):
-            return value
-        is_guarded = True
-        return _while_claimed(f"({value[2:-2].strip()})")
-
-    return {key: guard(value) if key == "Arguments" else value for key, value in fields.items()}

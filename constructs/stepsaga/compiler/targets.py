@@ -53,6 +53,23 @@ class Target:
         """Whether it waits for a task token to be sent back."""
         return self.resource.endswith("waitForTaskToken")
 
+    def guarded_fields(self, guard: Callable[[str], str]) -> Json:
+        """Return `fields` with the first expression in the arguments replaced by the template that `guard` makes."""
+        is_guarded = False
+
+        def guarded(value: Any) -> Any:
+            nonlocal is_guarded
+            if isinstance(value, dict):
+                return {key: guarded(inner) for key, inner in value.items()}
+            if isinstance(value, list):
+                return [guarded(inner) for inner in value]
+            if is_guarded or not _is_template(value):
+                return value
+            is_guarded = True
+            return guard(f"({value[2:-2].strip()})")
+
+        return {key: guarded(value) if key == "Arguments" else value for key, value in self.fields.items()}
+
 
 class Targets:
     """Finds the target of every external call in a saga.
@@ -133,13 +150,17 @@ def redirected(value: Any, old: str, new: str) -> Any:
         return {key: redirected(inner, old, new) for key, inner in value.items()}
     if isinstance(value, list):
         return [redirected(inner, old, new) for inner in value]
-    if isinstance(value, str) and value.startswith("{%") and value.endswith("%}"):
+    if _is_template(value):
         return re.sub(f"({_QUOTED})|{old}", lambda found: found[1] or new, value)
     return value
+
+
+def _is_template(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("{%") and value.endswith("%}")
 
 
 def _formats_a_ref(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_formats_a_ref, value.values() if isinstance(value, dict) else value))
-    whole = isinstance(value, str) and value.startswith("{%") and value.endswith("%}") and value.count("{%") == 1
+    whole = _is_template(value) and value.count("{%") == 1
     return isinstance(value, str) and IN_TASK.search(value) is not None and not whole
