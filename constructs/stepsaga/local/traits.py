@@ -80,10 +80,6 @@ class SagaTraits:
                 self.steps[compiled.sites[name].step].job = True
 
     @cached_property
-    def has_pivot(self) -> bool:
-        return any(step.node.phase != "before" for step in self.steps.values())
-
-    @cached_property
     def reads_failure(self) -> bool:
         """Whether a compensation is told why the run went back. An AWS task's own expressions may read it."""
         undone = [(step.node, step.node.compensation) for step in self.steps.values() if step.node.compensation]

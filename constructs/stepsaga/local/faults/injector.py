@@ -69,10 +69,10 @@ class FaultInjector(Interceptor):
         if run.scenario is None:
             return self._add(run, self.runner.client.start(run.input, key=key).key)
         # A scenario's faults can strike the start itself, so its run must be known by its key beforehand.
-        made_up = self.backend.token()
-        self._add(
-            run, stored_key or self.key_of(run.input, made_up if key is None and not run.traits.plan.key else key)
-        )
+        made_up = self.backend.token()  # It is always drawn, so that `check` and `run` go on to the same tokens.
+        if key is None and run.traits.plan.key is None:
+            key = made_up
+        self._add(run, stored_key or self.key_of(run.input, key))
         run.scenario.shuffle_from(START)
         fault = run.scenario.meet("start", START, offers.AT_START)
         try:
