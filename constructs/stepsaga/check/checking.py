@@ -82,7 +82,7 @@ class Sweep:
 
     def violation(self, trial: SagaTrial) -> Violation:
         assert trial.finding is not None
-        rule, _, message = trial.finding
+        rule, message = trial.finding.rule, trial.finding.message
         name, lines = id_of(trial.faults), timeline.lines(trial.attempts, trial.moments)
         reproduce = line_to_paste(self.options, self._variables, name)
         return Violation(rule, message, MEANINGS[rule], name, trial.faults, lines, reproduce)
@@ -132,6 +132,8 @@ def check(
     only: str | None = None,
     workers: int = 1,
     interceptors: Sequence[Interceptor] = (),
+    other: Any = None,
+    worker_setup: Callable[[int], object] | None = None,
 ) -> Report:
     """Run a saga under every fault that it can meet, and report the promises that break.
 
@@ -154,6 +156,10 @@ def check(
         only: The id of the one scenario to run.
         workers: How many forked processes run scenarios. They must not share a file or a database.
         interceptors: As for `LocalRunner`. The same ones are attached to each scenario's runner.
+        other: The input of the second run, which some scenarios start before or during the first. By default it is
+            the first run's input under another business key.
+        worker_setup: Called once in each worker process, with the worker's number, before its scenarios. Use it to
+            give each worker a database of its own.
 
     Raises:
         SagaError: A fault failed to strike, or two runs without faults differ. `setup` is the usual cause.
@@ -171,6 +177,8 @@ def check(
         express=express,
         payloads=payloads,
         interceptors=interceptors,
+        other=other,
+        worker_setup=worker_setup,
         depth=depth,
         budget=budget,
         seed=seed,

@@ -24,6 +24,8 @@ class RunOptions:
     express: bool = False
     payloads: Literal["inline", "journal"] = "inline"
     interceptors: Sequence[Interceptor] = ()
+    other: Any = None
+    worker_setup: Callable[[int], object] | None = None
 
     @property
     def saga(self) -> Saga:

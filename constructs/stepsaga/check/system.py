@@ -16,6 +16,8 @@ class Finding(NamedTuple):
     step: str
     """Where the cause is. With the rule, it tells one cause from another."""
     message: str
+    risk: bool = False
+    """Whether the harm rests on how a downstream service behaves. It is then reported as a risk, not a violation."""
 
 
 @dataclass

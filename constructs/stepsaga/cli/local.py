@@ -83,6 +83,7 @@ def run(
 @click.command()
 @target_argument
 @input_option
+@click.option("--other", "other_file", metavar="FILE", help="A JSON file with the input of the second run.")
 @click.option("--depth", type=click.IntRange(1), default=1, show_default=True, help="Faults at once. 3 on is sampled.")
 @click.option("--prune/--no-prune", default=True, help="Leave out scenarios that are much like others.")
 @click.option("--budget", type=click.IntRange(1), help="The most scenarios to run.")
@@ -97,6 +98,7 @@ def run(
 def check(
     target: str,
     input_file: str | None,
+    other_file: str | None,
     reply: tuple[str, ...],
     use_app: bool,
     html: Path | None,
@@ -113,6 +115,8 @@ def check(
     given = loaded.input(input_file)
     with loaded.locally(use_app) as (runnable, hooks), progress("scenarios") as advance:
         hooks["replies"] = {**hooks.get("replies", {}), **scripting.replies(reply, (), loaded.saga)}
+        if other_file:
+            hooks["other"] = loaded.input(other_file)
         chosen = {name: value for name, value in options.items() if value is not None}
         report = sweep.check(runnable, given, **hooks, **chosen, progress=advance)
 

@@ -17,7 +17,7 @@ from stepsaga.lazy import is_machine
 from stepsaga.saga import Saga
 from stepsaga.serialization import types
 
-_HOOKS = ("setup", "observe", "invariant", "stubs", "replies")
+_HOOKS = ("setup", "observe", "invariant", "stubs", "replies", "other", "worker_setup")
 
 
 @dataclass(frozen=True)
