@@ -84,7 +84,7 @@ def test_status_of_a_stuck_run_says_where_why_and_what_next(account):
 
 def test_an_unknown_run_is_no_traceback(account):
     assert stepsaga("status", "order", "nope") == (6, "", "error: saga 'order' has no run with the key 'nope'\n")
-    assert "is not valid text" in stepsaga("status", "order", "caf\udce9").err
+    assert "is not valid Unicode" in stepsaga("status", "order", "caf\udce9").err
 
 
 @pytest.mark.parametrize("key", ["it's $(touch x) `y` \\ !", "--all", "a\x1b[2J\nb'\u202e", "Zoë 4711", ""])

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _MENTION = re.compile(rf"\$({NAME}(?:\.{NAME})*)")
 _PURE_PATH = re.compile(r"\$[A-Za-z]\w*(?:\.(?!(?:true|false|null)\b)[A-Za-z_]\w*)*", re.ASCII)
 _CACHED_EXPRESSIONS = 16_384
+_COUNTERS = {("states", "context", "Execution", "RedriveCount"), ("states", "context", "State", "RetryCount")}
 _MAX_DEPTH = 100
 # AWS allows one second. Our limit is longer, because it only has to end a runaway expression, and must not be reached
 # just because the computer is busy.
@@ -53,6 +54,7 @@ class Expression:
     Attributes:
         mentions: Every path in the text that starts at a variable.
         path: The path, if the whole expression is nothing but one. Otherwise None.
+        only_counts: Whether it does nothing but add up an execution's redrives and a state's retries.
 
     Raises:
         ExpressionError: If the text is not valid.
@@ -62,6 +64,7 @@ class Expression:
         self.text = text
         self.mentions = {tuple(mention.split(".")) for mention in _MENTION.findall(text)}
         self.path: VariablePath | None = tuple(text[1:].split(".")) if _PURE_PATH.fullmatch(text) else None
+        self.only_counts = ("sum",) in self.mentions and self.mentions <= {*_COUNTERS, ("sum",)}
         self._names = frozenset(path[0] for path in self.mentions)
         # The parent operator can climb out of a path to data that the text does not name.
         paths = {(name,) for name in self._names} if "%" in text else self.mentions

@@ -190,6 +190,21 @@ def _subject(text: str, field: str) -> str:
     return f"The JSONata expression '{text}' specified for the field '{field}'"
 
 
+def _remembered_by_counts(read: Reader) -> Reader:
+    """Cache a number that depends only on the counts of redrives and retries. A saga has one in every Task."""
+    known: dict[tuple[int, int], int] = {}
+
+    def remembered(cursor: BranchCursor) -> Any:
+        counts = cursor.execution.redrive_count, cursor.retry_count
+        if counts in known:
+            return known[counts]
+        if type(value := read(cursor)) is int:
+            known[counts] = value
+        return value
+
+    return remembered
+
+
 def _reader(expression: Expression, field: str) -> Reader:
     """Return a reader that looks a plain path up directly, which is faster, and gives all else to the library."""
 
@@ -199,6 +214,8 @@ def _reader(expression: Expression, field: str) -> Reader:
         except ExpressionError as error:
             raise evaluation_failed(cursor, f"{_subject(expression.text, field)} {error}") from None
 
+    if expression.only_counts:
+        return _remembered_by_counts(through_library)
     if expression.path is None:
         return through_library
     start, keys = locate(expression.path)
