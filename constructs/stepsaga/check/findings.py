@@ -3,6 +3,11 @@
 _OURS = "The saga's functions cannot cause this, so it is a bug in stepsaga. Please report it with this scenario."
 
 MEANINGS = {
+    "fails-without-faults": (
+        "Nothing was injected, so the step or the fake that it calls is broken, and the steps after it were not "
+        "tested. Fix that first. If this input is meant to be turned down, raise a subclass of Rejected, or name the "
+        "error in the step's rejects."
+    ),
     "wrong-effect": (
         "A completed run must leave what the run without faults leaves. An action can be called again after it "
         "has had its effect, so make the repeat change nothing: pass ctx.idempotency_key downstream, or write "

@@ -179,9 +179,6 @@ def _exit_of(run: LocalRun) -> Exit:
         on_attempts = [attempt.fault for attempt in run.attempts]
         elsewhere = any(fault not in on_attempts for fault in run.faults) and not any(a.error for a in last)
         injected = elsewhere or any(attempt.fault for attempt in (last if cause.step else run.attempts))
-        rejected = "Rejected" in (cause.error, *cause.kinds) or any(
-            (step.step, step.index, step.status) == (cause.step, cause.index, "rejected") for step in run.steps
-        )
-        if not injected and (run.stuck_on or not rejected):
+        if not injected and (run.stuck_on or not run.is_rejection(cause)):
             return exit_for(run.status)
     return Exit.FOUND if run.unfired else Exit.OK
