@@ -7,6 +7,7 @@ from random import Random
 from typing import Any
 
 from stepsaga.check.scenarios import ScenarioRunner
+from stepsaga.check.system import Likeness
 from stepsaga.errors import SagaError
 from stepsaga.local.faults.base import START, FaultPoint, Faults, Injection, Shuffle
 
@@ -26,6 +27,7 @@ class Search:
         budget: The most scenarios to yield.
         seed: Picks the samples.
         prune: Whether to leave out scenarios that are much like others.
+        likeness: Says which scenarios are alike, if the system has such.
 
     Attributes:
         known: How many scenarios it has found so far.
@@ -33,7 +35,13 @@ class Search:
     """
 
     def __init__(
-        self, runner: ScenarioRunner[Any], depth: int = 1, budget: int | None = None, seed: int = 0, prune: bool = True
+        self,
+        runner: ScenarioRunner[Any],
+        depth: int = 1,
+        budget: int | None = None,
+        seed: int = 0,
+        prune: bool = True,
+        likeness: Likeness | None = None,
     ) -> None:
         if not isinstance(depth, int) or depth < 0:
             raise SagaError(f"depth={depth!r} must be a number of faults: 0 or more")
@@ -47,6 +55,8 @@ class Search:
         self._budget = budget
         self._random = Random(seed)
         self._prune = prune
+        self._likeness = likeness if prune else None
+        self._listed: list[Faults] = [()]
         self._yielded: set[Faults] = {()}
         self._pairable: set[Faults] = set()
         self._items: defaultdict[str, set[tuple[int, ...]]] = defaultdict(set)
@@ -63,16 +73,40 @@ class Search:
             return
         if self._depth < 1:
             return
-        singles = self._within_budget(self._singles(), "single faults")
-        yield from self._runner.in_parallel(singles, self.explores)
+        singles = self._singles()
+        yield from self._stage(singles, "single faults")
         if self._depth > 1 and self._room() != 0:
-            pairs = self._within_budget(self._pairs(singles), "pairs of faults")
-            yield from self._runner.in_parallel(pairs, self.explores)
+            yield from self._stage(self._pairs(singles), "pairs of faults")
         if self._depth > 2:
             count = _RANDOM_SCENARIOS if self._budget is None else self._budget - self.known
             self.known += count
             self.notes["Scenarios of more than two faults are a random sample."] = None
             yield from islice(self._random_walks(count), count)
+
+    def _stage(self, scenarios: list[Faults], what: str) -> Iterator[Faults]:
+        """Yield these scenarios. Of a family, one goes first, and the rest follow only if it shows something new."""
+        likeness, room = self._likeness, self._room()
+        self._listed += scenarios
+        # A sample might leave out a stand-in.
+        if likeness is None or (room is not None and room < len(scenarios)):
+            yield from self._all_of(self._within_budget(scenarios, what))
+            return
+        # The one in the middle has steps on both sides of it.
+        families = {family.pop(len(family) // 2): family for family in likeness.families(scenarios)}
+        held = {faults for family in families.values() for faults in family}
+        yield from self._all_of([faults for faults in scenarios if faults not in held])
+        stand_ins = likeness.stand_ins(self._listed)
+        for tried, family in families.items():
+            trial = self._runner.trial(tried)
+            calls = likeness.calls(trial)
+            if not trial.finding and any(likeness.calls(self._runner.trial(s)) == calls for s in stand_ins(tried)):
+                held.difference_update(family)
+        yield from self._all_of([faults for faults in scenarios if faults in held])
+
+    def _all_of(self, scenarios: list[Faults]) -> Iterator[Faults]:
+        self.known += len(scenarios)
+        self._yielded.update(scenarios)
+        return self._runner.in_parallel(scenarios, self.explores)
 
     def _room(self) -> int | None:
         """Return how many scenarios the next stage may have. A random search keeps a share of the budget."""
@@ -88,8 +122,6 @@ class Search:
             shuffled = self._random.sample(scenarios, len(scenarios))
             chosen = set(sorted(shuffled, key=self._runner.is_known_to_fail, reverse=True)[:room])
             scenarios = [faults for faults in scenarios if faults in chosen]
-        self.known += len(scenarios)
-        self._yielded.update(scenarios)
         return scenarios
 
     def _singles(self) -> list[Faults]:
@@ -138,7 +170,8 @@ class Search:
                     break
                 else:
                     seen.add(entry)
-        return [faults for faults in found if faults not in self._yielded]
+        listed = set(self._listed)
+        return [faults for faults in found if faults not in listed]
 
     def _random_walks(self, walks: int) -> Iterator[Faults]:
         """Add one fault after another, each at a point that the run has just shown."""

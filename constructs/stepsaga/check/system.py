@@ -1,7 +1,8 @@
 """Check: what the search needs from a system under test. Nothing here knows about sagas."""
 
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from stepsaga.local.faults.base import Fault, FaultPoint, Faults, Offer, id_of
 from stepsaga.local.faults.scenario import ScenarioTracker
@@ -54,3 +55,16 @@ class SystemUnderTest(Protocol[T_co]):
 
     def run(self, faults: Faults, explore: bool) -> T_co:
         """Run one scenario from a fresh state, and judge it. The same faults must give the same trial."""
+
+
+class Likeness(Protocol):
+    """Tells the search which scenarios may only repeat what others show."""
+
+    def families(self, scenarios: list[Faults]) -> list[list[Faults]]:
+        """Return groups of scenarios that differ only in which of several like places their faults strike."""
+
+    def stand_ins(self, scenarios: list[Faults]) -> Callable[[Faults], Iterator[Faults]]:
+        """Return a function that yields, for a member of a family, those in no family that may make the same calls."""
+
+    def calls(self, trial: Any) -> Hashable:
+        """Return a value that is equal for two trials that the code under test cannot tell apart."""
