@@ -57,6 +57,7 @@ class Search:
         self._prune = prune
         self._likeness = likeness if prune else None
         self._listed: list[Faults] = [()]
+        """The single faults and pairs so far, with those that were left out because others stood in for them."""
         self._yielded: set[Faults] = {()}
         self._pairable: set[Faults] = set()
         self._items: defaultdict[str, set[tuple[int, ...]]] = defaultdict(set)
@@ -73,10 +74,9 @@ class Search:
             return
         if self._depth < 1:
             return
-        singles = self._singles()
-        yield from self._stage(singles, "single faults")
+        yield from self._stage(self._singles(), "single faults")
         if self._depth > 1 and self._room() != 0:
-            yield from self._stage(self._pairs(singles), "pairs of faults")
+            yield from self._stage(self._pairs(), "pairs of faults")
         if self._depth > 2:
             count = _RANDOM_SCENARIOS if self._budget is None else self._budget - self.known
             self.known += count
@@ -86,10 +86,12 @@ class Search:
     def _stage(self, scenarios: list[Faults], what: str) -> Iterator[Faults]:
         """Yield these scenarios. Of a family, one goes first, and the rest follow only if it shows something new."""
         likeness, room = self._likeness, self._room()
+        is_sample = room is not None and room < len(scenarios)
+        scenarios = self._within_budget(scenarios, what)
         self._listed += scenarios
-        # A sample might leave out a stand-in.
-        if likeness is None or (room is not None and room < len(scenarios)):
-            yield from self._all_of(self._within_budget(scenarios, what))
+        # A sample may lack the stand-ins.
+        if likeness is None or is_sample:
+            yield from self._all_of(scenarios)
             return
         # The one in the middle has steps on both sides of it.
         families = {family.pop(len(family) // 2): family for family in likeness.families(scenarios)}
@@ -156,11 +158,11 @@ class Search:
             if self._can_shuffle and (fault.races or (point.concurrent and is_paired)):
                 yield *faults, Injection(Shuffle(1), point.place, point.visit)
 
-    def _pairs(self, singles: list[Faults]) -> list[Faults]:
+    def _pairs(self) -> list[Faults]:
         """Return a second fault at each later point, up to where the run has become like one that is explored."""
         found = []
         seen = {entry for entry in self._runner.trial(()).trail if isinstance(entry, bytes)}
-        for first in sorted((faults for faults in singles if faults in self._pairable), key=len):
+        for first in sorted((faults for faults in self._listed if faults in self._pairable), key=len):
             trial = self._runner.trial(first, explore=True)
             for entry in [] if trial.finding else self._thinned(trial.trail):
                 if isinstance(entry, FaultPoint):
@@ -171,7 +173,11 @@ class Search:
                 else:
                     seen.add(entry)
         listed = set(self._listed)
-        return [faults for faults in found if faults not in listed]
+        # A first fault that was left out as a single one has now been run, and its violation must not be lost.
+        failing = [
+            first for first in self._listed if first not in self._yielded and self._runner.is_known_to_fail(first)
+        ]
+        return failing + [faults for faults in found if faults not in listed]
 
     def _random_walks(self, walks: int) -> Iterator[Faults]:
         """Add one fault after another, each at a point that the run has just shown."""
