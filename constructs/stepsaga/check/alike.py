@@ -1,9 +1,10 @@
-"""Check: finds the scenarios that would only repeat the calls that another scenario makes.
+"""Check: leaves out the scenarios that would only repeat the calls that another scenario makes.
 
 A saga's own code can tell two runs apart only by the calls that it receives. Most faults strike outside that code, at
-the journal, the delivery or the execution, and come to the same calls as no fault or a fault in the function does.
-Which calls those are depends on the step's options, and not on what its function does. So such a fault is tried at
-one of the steps that have the same options, and at the others only if it showed something of its own there.
+the journal, the delivery or the execution. Each comes to the same calls as a stand-in: the run without it, or with a
+fault in the function, which is tried at every step. Which calls those are depends on the step's options, and not on
+what its function does. So an outside fault is tried at one of the steps that have the same options, and is paired only
+with faults at its own step. Wherever it is seen to have no stand-in, it is tried in full.
 
 Nothing here relies on `observe`, so state that it leaves out cannot hide a bug.
 """
@@ -16,69 +17,116 @@ from itertools import combinations
 from stepsaga.check.options import RunOptions
 from stepsaga.check.trial import SagaTrial
 from stepsaga.language import plan
-from stepsaga.language.steps import ParticipantStep
+from stepsaga.language.steps import KEY_LIFETIME, ParticipantStep
 from stepsaga.local import faults as f
 from stepsaga.local.faults.base import Faults, Injection
-from stepsaga.local.faults.points import WriteFault
+from stepsaga.local.faults.points import LaunchFault, LetterFault, WriteFault
+from stepsaga.protocol.failure import label_of
 
-# These neither enter a function nor start another run. A fault that is not listed is tried at every step.
+# These neither disturb a function nor start another run. A fault that is not listed is never left out.
 _OUTSIDE = (
-    *(WriteFault, f.Throttle, f.LostReply, f.Late, f.Duplicate, f.Timeout),
-    *(f.Stop, f.StopUnnoticed, f.Lost, f.Redrive, f.Redeploy, f.SecondExecution, f.Cancel),
+    *(WriteFault, f.Throttle, f.LostReply, f.Late, f.Duplicate, f.Timeout, f.StopInFlight),
+    *(f.StopUnnoticed, f.Lost, f.Redrive, f.Redeploy, f.SecondExecution, f.Cancel, LaunchFault, LetterFault),
 )
-# Two faults may meet in the records of one step or of its neighbor. Farther apart, the distance makes no difference.
-_FAR = 2
+# A pair of faults uses up at most two attempts, so any more than this are as good as endless.
+_ENOUGH_ATTEMPTS = 3
+
+_Trials = Callable[[Faults], SagaTrial]
 
 
 class AlikeSteps:
-    """Implements `Likeness` for one saga."""
+    """Implements `Likeness` for one sweep of a saga."""
 
     def __init__(self, options: RunOptions) -> None:
         body = options.saga.plan.body
-        self._positions = {node.name: position for position, node in enumerate(plan.steps_in(body))}
         self._kinds = {} if _sees_more_than_calls(options) else dict(_kinds_in(body))
+        """For each step that the rules apply to, a value that is equal for steps with the same options."""
+        self._is_all_in_turn = len(self._kinds) == len(plan.steps_in(body))
+        self._stand_ins: defaultdict[frozenset[str], list[Faults]] = defaultdict(list, {frozenset(): [()]})
+        """The scenarios with no outside fault, by the steps that they strike."""
+        self._singles: list[Faults] = []
+        """The single faults that were run."""
 
-    def families(self, scenarios: list[Faults]) -> list[list[Faults]]:
-        found: defaultdict[Hashable, list[Faults]] = defaultdict(list)
+    def may_repeat(self, faults: Faults) -> bool:
+        return bool(self._kinds) and any(map(_is_outside, faults))
+
+    def batches(self, scenarios: list[Faults], trial: _Trials) -> Iterator[list[Faults]]:
+        if are_pairs := bool(self._singles):
+            singles = filter(self.may_repeat, self._singles)
+            telling = {self._shape(faults[-1:]) for faults in singles if not self._has_stand_in(faults, trial)}
+            scenarios = [faults for faults in scenarios if not self._are_independent(faults[-2:], telling)]
+        families: defaultdict[Hashable, list[Faults]] = defaultdict(list)
         for faults in scenarios:
-            if self._kinds and _has_outside_fault(faults):
-                found[self._shape(faults)].append(faults)
-        return [family for family in found.values() if len(family) > 1]
+            if self.may_repeat(faults):
+                families[self._shape(faults)].append(faults)
+            else:
+                self._stand_ins[_steps_of(faults)].append(faults)
+        others = {_take_one(family): family for family in families.values() if len(family) > 1}
+        held = {faults for family in others.values() for faults in family}
+        first = [faults for faults in scenarios if faults not in held]
+        yield first
+        then = [faults for tried, rest in others.items() if not self._has_stand_in(tried, trial) for faults in rest]
+        yield then
+        if not are_pairs:
+            self._singles = first + then
 
-    def stand_ins(self, scenarios: list[Faults]) -> Callable[[Faults], Iterator[Faults]]:
-        by_steps: defaultdict[frozenset[str], list[Faults]] = defaultdict(list)
-        for faults in scenarios:
-            if not _has_outside_fault(faults):
-                by_steps[_steps_of(faults)].append(faults)
+    def _has_stand_in(self, faults: Faults, trial: _Trials) -> bool:
+        """Return whether the scenario passed, and made the same calls as one with no outside fault at its steps."""
+        steps, calls = sorted(_steps_of(faults)), calls_of(trial(faults))
+        subsets = (frozenset(some) for count in range(len(steps) + 1) for some in combinations(steps, count))
+        candidates = (other for subset in subsets for other in self._stand_ins.get(subset, ()))
+        return not trial(faults).finding and any(calls_of(trial(other)) == calls for other in candidates)
 
-        def at_the_same_steps(faults: Faults) -> Iterator[Faults]:
-            steps = sorted(_steps_of(faults))
-            for count in range(len(steps) + 1):
-                for some in combinations(steps, count):
-                    yield from by_steps.get(frozenset(some), ())
+    def _are_independent(self, pair: Faults, telling: set[Hashable]) -> bool:
+        """Return whether a pair does only what its other fault does together with the stand-in of an outside one."""
+        one, other = pair
+        if (one.step and one.step == other.step) or not all(map(self._is_in_turn, pair)):
+            return False
+        return any(_is_outside(each) and self._shape((each,)) not in telling for each in pair)
 
-        return at_the_same_steps
-
-    def calls(self, trial: SagaTrial) -> Hashable:
-        return trial.status, trial.healed, tuple((a.step, a.index, a.role) for a in trial.attempts if a.ran)
+    def _is_in_turn(self, injection: Injection) -> bool:
+        """Return whether the fault can change no order of calls, because nothing of the saga's runs beside it."""
+        if not _is_outside(injection) and injection.role not in ("action", "compensation"):
+            return False
+        return injection.step in self._kinds if injection.step else self._is_all_in_turn
 
     def _shape(self, faults: Faults) -> Hashable:
-        """Return the scenario with each step's kind, and its distance from the step before, in place of its name."""
-        parts: list[Hashable] = []
-        previous = None
-        for each in faults:
-            position = self._positions.get(each.step)
-            distance = None if position is None or previous is None else max(-_FAR, min(position - previous, _FAR))
-            parts.append((each.kind, each.visit, distance, self._place(each)))
-            previous = previous if position is None else position
-        return tuple(parts)
+        """Return the scenario with each step's kind in place of its name, and without the way to its last place."""
+        last = next((each for each in reversed(faults) if not isinstance(each.fault, f.Shuffle)), faults[-1])
+        if self._is_all_in_turn and not last.step and _is_outside(last):
+            # The states and writes that begin, end or halt a rollback are stepsaga's own, and call no step's code.
+            rest = tuple((each.kind, each.role) for each in faults if each.fault.route is None)
+            if len(rest) < len(faults):
+                return rest
+        if last.step in self._kinds:
+            # An action that gave up only started the rollback, unless the last fault is among its own retries.
+            among_retries = last.step if last.visit > 1 else None
+            way = [
+                e
+                for e in faults
+                if e is not last and e.fault.route is not None and e.role == "action" and e.step != among_retries
+            ]
+            faults = tuple(each for each in faults if each not in way or each.step not in self._kinds)
+        return tuple((each.kind, each.visit, each.step == last.step, self._place(each)) for each in faults)
 
     def _place(self, injection: Injection) -> Hashable:
         if isinstance(injection.fault, f.Shuffle):
             return None  # It is at the place of the fault before it.
         if injection.step not in self._kinds:
             return injection.place
-        return self._kinds[injection.step], injection.place.replace(injection.step, "")
+        return self._kinds[injection.step], injection.place.replace(label_of(injection.step, injection.index), "")
+
+
+def calls_of(trial: SagaTrial) -> Hashable:
+    """Return how a run ended and which functions it entered, in order."""
+    return trial.status, trial.healed, tuple((each.step, each.index, each.role) for each in trial.attempts if each.ran)
+
+
+def _take_one(family: list[Faults]) -> Faults:
+    """Remove and return the middle one of those with the fewest faults. It has steps on both sides of it."""
+    fewest = min(map(len, family))
+    plainest = [position for position, faults in enumerate(family) if len(faults) == fewest]
+    return family.pop(plainest[len(plainest) // 2])
 
 
 def _sees_more_than_calls(options: RunOptions) -> bool:
@@ -99,14 +147,18 @@ def _kinds_in(sequence: plan.SequenceNode) -> Iterator[tuple[str, Hashable]]:
             yield from _kinds_in(inner)
         # An external step has no claim around its call, and a callback step's reply races with whatever delays it.
         if isinstance(node, plan.StepNode) and isinstance(step := node.step, ParticipantStep) and not node.reply_within:
-            policies = [(call.retry, call.timeout) for call in (node.action, node.compensation) if call]
+            calls = [call for call in (node.action, node.compensation) if call]
+            policies: list[Hashable] = [(min(call.retry.attempts, _ENOUGH_ATTEMPTS), call.retry.on) for call in calls]
+            if step.key_lifetime != KEY_LIFETIME:  # How long a retry takes decides whether the key has expired.
+                policies += [(call.retry, call.timeout) for call in calls]
             probe = node.probe is not None, step.functions.probe_voids_key
             options = step.options.get("exactly_once"), step.read_only, step.key_lifetime, bool(step.compensate_after)
             yield node.name, (sequence, node.phase, *policies, probe, options)
 
 
-def _has_outside_fault(faults: Faults) -> bool:
-    return any(isinstance(each.fault, _OUTSIDE) for each in faults)
+def _is_outside(injection: Injection) -> bool:
+    # A compensation cannot reject, so that is only one more way for an attempt not to run.
+    return isinstance(injection.fault, _OUTSIDE) or (injection.role, injection.kind) == ("compensation", "Reject")
 
 
 def _steps_of(faults: Faults) -> frozenset[str]:

@@ -76,7 +76,11 @@ class Search:
             return
         yield from self._stage(self._singles(), "single faults")
         if self._depth > 1 and self._room() != 0:
-            yield from self._stage(self._pairs(), "pairs of faults")
+            pairs = self._pairs()
+            # Finding them ran some single faults that were left out, and a violation among those must not be lost.
+            failing = [faults for faults in self._listed if self._runner.is_known_to_fail(faults)]
+            yield from self._counted([faults for faults in failing if faults not in self._yielded])
+            yield from self._stage(pairs, "pairs of faults")
         if self._depth > 2:
             count = _RANDOM_SCENARIOS if self._budget is None else self._budget - self.known
             self.known += count
@@ -84,28 +88,15 @@ class Search:
             yield from islice(self._random_walks(count), count)
 
     def _stage(self, scenarios: list[Faults], what: str) -> Iterator[Faults]:
-        """Yield these scenarios. Of a family, one goes first, and the rest follow only if it shows something new."""
-        likeness, room = self._likeness, self._room()
-        is_sample = room is not None and room < len(scenarios)
-        scenarios = self._within_budget(scenarios, what)
-        self._listed += scenarios
-        # A sample may lack the stand-ins.
-        if likeness is None or is_sample:
-            yield from self._all_of(scenarios)
-            return
-        # The one in the middle has steps on both sides of it.
-        families = {family.pop(len(family) // 2): family for family in likeness.families(scenarios)}
-        held = {faults for family in families.values() for faults in family}
-        yield from self._all_of([faults for faults in scenarios if faults not in held])
-        stand_ins = likeness.stand_ins(self._listed)
-        for tried, family in families.items():
-            trial = self._runner.trial(tried)
-            calls = likeness.calls(trial)
-            if not trial.finding and any(likeness.calls(self._runner.trial(s)) == calls for s in stand_ins(tried)):
-                held.difference_update(family)
-        yield from self._all_of([faults for faults in scenarios if faults in held])
+        chosen = self._within_budget(scenarios, what)
+        self._listed += chosen
+        # A sample may lack the scenarios that would stand in for those left out.
+        if len(chosen) < len(scenarios):
+            self._likeness = None
+        for batch in self._likeness.batches(chosen, self._runner.trial) if self._likeness else [chosen]:
+            yield from self._counted(batch)
 
-    def _all_of(self, scenarios: list[Faults]) -> Iterator[Faults]:
+    def _counted(self, scenarios: list[Faults]) -> Iterator[Faults]:
         self.known += len(scenarios)
         self._yielded.update(scenarios)
         return self._runner.in_parallel(scenarios, self.explores)
@@ -162,7 +153,9 @@ class Search:
         """Return a second fault at each later point, up to where the run has become like one that is explored."""
         found = []
         seen = {entry for entry in self._runner.trial(()).trail if isinstance(entry, bytes)}
-        for first in sorted((faults for faults in self._listed if faults in self._pairable), key=len):
+        firsts = sorted((faults for faults in self._listed if faults in self._pairable), key=len)
+        # Of runs that become alike, the one that is explored must be one whose pairs are not left out.
+        for first in sorted(firsts, key=self._likeness.may_repeat) if self._likeness else firsts:
             trial = self._runner.trial(first, explore=True)
             for entry in [] if trial.finding else self._thinned(trial.trail):
                 if isinstance(entry, FaultPoint):
@@ -173,11 +166,7 @@ class Search:
                 else:
                     seen.add(entry)
         listed = set(self._listed)
-        # A first fault that was left out as a single one has now been run, and its violation must not be lost.
-        failing = [
-            first for first in self._listed if first not in self._yielded and self._runner.is_known_to_fail(first)
-        ]
-        return failing + [faults for faults in found if faults not in listed]
+        return [faults for faults in found if faults not in listed]
 
     def _random_walks(self, walks: int) -> Iterator[Faults]:
         """Add one fault after another, each at a point that the run has just shown."""

@@ -1,6 +1,6 @@
 """Check: what the search needs from a system under test. Nothing here knows about sagas."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -58,13 +58,13 @@ class SystemUnderTest(Protocol[T_co]):
 
 
 class Likeness(Protocol):
-    """Tells the search which scenarios may only repeat what others show."""
+    """Leaves out of one search the scenarios that would only repeat what others show."""
 
-    def families(self, scenarios: list[Faults]) -> list[list[Faults]]:
-        """Return groups of scenarios that differ only in which of several like places their faults strike."""
+    def may_repeat(self, faults: Faults) -> bool:
+        """Return whether this scenario is of a kind that may be left out."""
 
-    def stand_ins(self, scenarios: list[Faults]) -> Callable[[Faults], Iterator[Faults]]:
-        """Return a function that yields, for a member of a family, those in no family that may make the same calls."""
+    def batches(self, scenarios: list[Faults], trial: Callable[[Faults], Any]) -> Iterator[list[Faults]]:
+        """Yield those that are worth running. It is given the single faults, and then the pairs.
 
-    def calls(self, trial: Any) -> Hashable:
-        """Return a value that is equal for two trials that the code under test cannot tell apart."""
+        A batch may depend on the `trial` of any scenario in an earlier one.
+        """

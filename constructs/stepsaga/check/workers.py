@@ -33,6 +33,8 @@ def spread(work: Callable[[A], R], jobs: Sequence[A], workers: int, setup: Setup
 
     Each worker first calls `setup` with its number, from 1. The caller, which does jobs too, is number 0.
     """
+    if not jobs:
+        return
     context = multiprocessing.get_context("fork")
     pool = ProcessPoolExecutor(workers, context, _begin, (work, setup, context.Value("i", 0)))
     try:
