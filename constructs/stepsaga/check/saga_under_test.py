@@ -1,14 +1,17 @@
 """Check: a saga as a system under test. It runs a scenario, and compares its effects with the run it should match."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from stepsaga.check.comparison import Comparison
 from stepsaga.check.observation import Observation, Part, describe, differences
 from stepsaga.check.options import RunOptions
 from stepsaga.check.system import Finding
 from stepsaga.check.trial import SagaTrial, TrialRun
 from stepsaga.errors import SagaError
 from stepsaga.local.faults.base import FaultPoint, Faults
+from stepsaga.local.interceptors import Interceptor
 from stepsaga.protocol import signals
 
 NOT_REPEATABLE = (
@@ -33,8 +36,7 @@ class SagaUnderTest:
         self._options = options
         self._wants_digests = wants_digests
         self._references: dict[Faults, SagaTrial] = {}
-        self._permanent_parts: set[Part] = set()
-        """The parts of the observation that steps with no compensation were seen to change."""
+        self._comparison = Comparison(self._measure)
         self._blamed: dict[object, tuple[str, str]] = {}
         with options.new_runner() as runner:
             # This refuses an input or a reply that cannot work, before any scenario is run.
@@ -72,9 +74,7 @@ class SagaUnderTest:
         expected = baseline.before if trial.ending == "compensated" else reference.after if reference else None
         if expected is None or trial.after is None:
             return None
-        parts = differences(expected, trial.after)
-        if parts and (trial.never_undone or (reference and reference.never_undone)):
-            parts = self._without_permanent(parts, [trial, *([reference] if reference else [])])
+        parts, expected = self._comparison.wrong_parts(trial, expected, reference)
         return self._blame(trial, parts, expected, trial.after) if parts else None
 
     def _reference(self, trial: SagaTrial) -> SagaTrial | None:
@@ -87,14 +87,10 @@ class SagaUnderTest:
             candidate = self._references[route]
         return candidate if candidate.decisions == trial.decisions and candidate.ending == "completed" else None
 
-    def _without_permanent(self, parts: list[Part], trials: list[SagaTrial]) -> list[Part]:
-        """Leave out what steps that are never undone have changed."""
-        for trial in trials:
-            if not self._permanent_parts.issuperset(parts):
-                for call, changed in self._run(trial.faults, observe_each_call=True).changes:
-                    if call.attempt.label in trial.never_undone:
-                        self._permanent_parts.update(changed)
-        return [part for part in parts if part not in self._permanent_parts]
+    def _measure(self, faults: Faults, interceptors: Sequence[Interceptor]) -> SagaTrial:
+        """Run a scenario once more, with more interceptors, and observe after each call."""
+        options = replace(self._options, interceptors=[*interceptors, *self._options.interceptors])
+        return TrialRun(options, self._key, faults, False, False, observe_each_call=True).run()
 
     def _blame(self, trial: SagaTrial, parts: list[Part], expected: Observation, found: Observation) -> Finding:
         """Run the scenario once more, observing after every call, to find which calls changed these parts."""

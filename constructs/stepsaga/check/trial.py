@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from greenlet import greenlet
 
 from stepsaga.check import operator, oracle, timeline
+from stepsaga.check.baseline import judge_without_faults
 from stepsaga.check.digest import DigestTaker
 from stepsaga.check.evidence import Call, Evidence
-from stepsaga.check.observation import Observation, Part, differences, parts_of
+from stepsaga.check.observation import Changes, Observation, changes_between, parts_of
 from stepsaga.check.options import RunOptions
 from stepsaga.check.recorder import Recorder
 from stepsaga.check.report import Seen
@@ -46,7 +47,7 @@ class SagaTrial(Trial):
     """The abandoned steps whose effects stay: those with no compensation, and requests that were rejected."""
     before: Observation | None = None
     after: Observation | None = None
-    changes: list[tuple[Call, list[Part]]] = field(default_factory=list)
+    changes: list[tuple[Call, Changes]] = field(default_factory=list)
     """With `observe_each_call`, which call changed which parts of the observation."""
 
     @property
@@ -108,7 +109,7 @@ class TrialRun:
         if self._observe_each_call and call and self._options.observe:
             # It needs a thread of its own, or a local stack would check its AWS calls against the handler's role.
             now = parts_of(greenlet(self._options.observe).switch())
-            self._trial.changes.append((call, differences(self._last_observed, now)))
+            self._trial.changes.append((call, changes_between(self._last_observed, now)))
             self._last_observed = now
 
     def _judged(self, runner: LocalRunner, faulted: FaultedRun, evidence: Evidence) -> LocalRun | None:
@@ -173,6 +174,8 @@ class TrialRun:
         )
         trial.decisions = tuple(path.choices)
         trial.error = run.failure.error if run.failure else None
+        if not self._faults:
+            yield from judge_without_faults(run)
         yield from oracle.judge_ended(evidence, run, faults, path)
         # The relay may be given one change twice, and consumers recognize the repeat by its id.
         published = [change for change in self._trace.changes if change.name.startswith(EVENT_PREFIX)]
