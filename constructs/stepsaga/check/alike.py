@@ -91,23 +91,25 @@ class AlikeSteps:
         return injection.step in self._kinds if injection.step else self._is_all_in_turn
 
     def _shape(self, faults: Faults) -> Hashable:
-        """Return the scenario with each step's kind in place of its name, and without the way to its last place."""
+        """Return the scenario with each step's kind in place of its name, which is equal for those of one family."""
         last = next((each for each in reversed(faults) if not isinstance(each.fault, f.Shuffle)), faults[-1])
         if self._is_all_in_turn and not last.step and _is_outside(last):
             # The states and writes that begin, end or halt a rollback are stepsaga's own, and call no step's code.
             rest = tuple((each.kind, each.role) for each in faults if each.fault.route is None)
             if len(rest) < len(faults):
                 return rest
-        if last.step in self._kinds:
-            # An action that gave up only started the rollback, unless the last fault is among its own retries.
-            among_retries = last.step if last.visit > 1 else None
-            way = [
-                e
-                for e in faults
-                if e is not last and e.fault.route is not None and e.role == "action" and e.step != among_retries
-            ]
-            faults = tuple(each for each in faults if each not in way or each.step not in self._kinds)
-        return tuple((each.kind, each.visit, each.step == last.step, self._place(each)) for each in faults)
+        return tuple(
+            self._kinds[each.step]
+            if self._only_leads_to(last, each)
+            else (each.kind, each.visit, each.step == last.step, self._place(each))
+            for each in faults
+        )
+
+    def _only_leads_to(self, last: Injection, earlier: Injection) -> bool:
+        """Return whether `earlier` made an action give up, and `last` is not among that action's own retries."""
+        gave_up = earlier is not last and earlier.fault.route is not None and earlier.role == "action"
+        is_among_retries = last.step == earlier.step and last.visit > 1
+        return gave_up and not is_among_retries and {earlier.step, last.step} <= self._kinds.keys()
 
     def _place(self, injection: Injection) -> Hashable:
         if isinstance(injection.fault, f.Shuffle):
