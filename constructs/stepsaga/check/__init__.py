@@ -4,8 +4,9 @@ system.py, search.py and scenarios.py find, run and shrink scenarios for any sys
 sagas. saga_under_test.py is the system that `check` gives them.
 """
 
-from stepsaga.check.checking import Scenario, check
-from stepsaga.check.report import Report, Result, Seen, Violation
+from stepsaga.check.checking import check
+from stepsaga.check.report import CheckWarning, Report, Result, Seen, Violation
+from stepsaga.check.sweep import Scenario
 from stepsaga.local.faults.base import Injection
 
-__all__ = ["Injection", "Report", "Result", "Scenario", "Seen", "Violation", "check"]
+__all__ = ["CheckWarning", "Injection", "Report", "Result", "Scenario", "Seen", "Violation", "check"]

@@ -1,104 +1,92 @@
-"""Check: the function that users call, and the same sweep as separate scenarios for the pytest plugin."""
+"""Check: the function that users call, which sweeps each input and makes one report."""
 
 import gc
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import Any, Literal
 
-from stepsaga.check import timeline
-from stepsaga.check.findings import MEANINGS
-from stepsaga.check.options import RunOptions
-from stepsaga.check.paste import line_to_paste
-from stepsaga.check.report import Report, Result, Violation
-from stepsaga.check.saga_under_test import NOT_REPEATABLE, SagaUnderTest
-from stepsaga.check.scenarios import ScenarioRunner
-from stepsaga.check.search import Search
+from stepsaga.check import causes
+from stepsaga.check.reach import Reach
+from stepsaga.check.report import CheckWarning, Report
+from stepsaga.check.sweep import Scenario, Sweep
 from stepsaga.check.trial import SagaTrial
 from stepsaga.errors import SagaError
-from stepsaga.local.faults.base import Faults, id_of
-from stepsaga.local.faults.names import parse_scenario
 from stepsaga.local.interceptors import Interceptor
 from stepsaga.local.stubs import Stub
 
-
-@dataclass
-class Scenario:
-    """One scenario of a sweep, which a test that is marked `check_saga` takes as its argument.
-
-    Attributes:
-        id: The scenario's faults and their places, which `check(only=...)` and `LocalRunner.run(fail=...)` take.
-    """
-
-    id: str
-    _run: Callable[[], Result]
-
-    @cached_property
-    def result(self) -> Result:
-        """How the scenario ended. It is run now, unless finding the other scenarios has already run it."""
-        return self._run()
+_NO_INPUT: Any = object()
 
 
-class Sweep:
-    """Takes the caller's variables, whose names the line to paste uses, and then the arguments of `check`."""
+class Check:
+    """A sweep for each input. Takes the caller's variables, as `Sweep` does, and then the arguments of `check`."""
 
     def __init__(
         self,
         variables: Mapping[str, Any],
         saga: Any,
-        input: Any,
+        input: Any = _NO_INPUT,
         *,
-        depth: int = 1,
+        inputs: Sequence[Any] = (),
+        strict: bool = False,
         budget: int | None = None,
-        seed: int | None = 0,
-        prune: bool = True,
-        only: str | None = None,
-        workers: int = 1,
         **options: Any,
     ) -> None:
-        self.options = RunOptions(saga, input, **options)
-        self._variables = variables
-        self._system = SagaUnderTest(self.options, wants_digests=prune and depth != 1)
-        self.runner = ScenarioRunner(self._system, workers)
-        self.search = Search(self.runner, depth, budget, seed or 0, prune)
-        self._only: list[Faults] = [] if only is None else [parse_scenario(only)]
+        if not isinstance(inputs, list | tuple):
+            raise SagaError(f"inputs= must be a list with one input for each sweep, not a {type(inputs).__name__}")
+        given = list(inputs) if input is _NO_INPUT else [input, *inputs]
+        if not given:
+            raise SagaError("check needs the saga's input; give it after the saga, or give several as inputs=[...]")
+        self._is_one_scenario = options.get("only") is not None
+        if self._is_one_scenario and len(given) > 1:
+            raise SagaError("only= names a scenario of one input; give just the input that it was found with")
+        if isinstance(budget, int) and budget > 0:
+            budget = max(budget // len(given), 1)
+        self.sweeps = [Sweep(variables, saga, each, n, budget=budget, **options) for n, each in enumerate(given)]
+        self.reach = Reach(self.sweeps[0].options)
+        self.strict = strict
+        self._depth = options.get("depth", 1)
 
-    def __iter__(self) -> Iterator[Scenario]:
-        for faults in self._only or self.search:
-            yield Scenario(id_of(faults), partial(self._result, faults, self.search.explores(faults)))
+    def scenarios(self) -> Iterator[tuple[Sweep, Scenario]]:
+        return ((sweep, scenario) for sweep in self.sweeps for scenario in sweep)
 
-    def _result(self, faults: Faults, explore: bool) -> Result:
-        trial, name = self.runner.trial(faults, explore), id_of(faults)
-        if trial.unfired and not trial.finding:
-            raise SagaError(
-                f"the run never came to {id_of(trial.unfired)} in the scenario {name!r}; "
-                f"if the saga and its input are as they were when that was found, {NOT_REPEATABLE}"
-            )
-        violation = self.violation(trial) if trial.finding else None
-        return Result(name, trial.faults, trial.status, trial.healed, violation, trial.attempts)
+    def run(self, fail_fast: bool, progress: Callable[[int, int], object] | None) -> Report:
+        results, failures = [], []
+        for sweep, scenario in self.scenarios():
+            results.append(result := scenario.result)
+            if result.violation or result.risk:
+                failures.append((sweep.runner.shrink(result.faults), sweep))
+            if progress:
+                progress(len(results), sum(each.search.known for each in self.sweeps))
+            if fail_fast and (result.violation or (self.strict and result.risk)):
+                report = self.report(failures, is_whole=False)
+                break
+        else:
+            report = self.report(failures)
+        report.results = results
+        return report
 
-    def violation(self, trial: SagaTrial) -> Violation:
-        assert trial.finding is not None
-        rule, message = trial.finding.rule, trial.finding.message
-        name, lines = id_of(trial.faults), timeline.lines(trial.attempts, trial.moments)
-        reproduce = line_to_paste(self.options, self._variables, name)
-        return Violation(rule, message, MEANINGS[rule], name, trial.faults, lines, reproduce)
-
-    def notes(self) -> Iterator[str]:
-        """Yield sentences about what the sweep did not cover."""
-        baseline = self._system.baseline
-        if not self._only and baseline.status != "completed" and not self.runner.trial(()).finding:
-            ending = f"This input ends {baseline.status} without any fault, on {baseline.error}"
-            yield f"{ending}, so later steps are not reached."
-        yield from self.search.notes
-        is_unchanged = baseline.before is not None and baseline.before == baseline.after
-        if self.options.observe is None and self.options.invariant is None:
-            yield "Without observe= or invariant=, what the functions leave behind was not looked at."
-        elif not self._only and baseline.status == "completed" and is_unchanged:
-            yield "A completed run changed nothing that observe= returns; check that it reads the effects."
+    def report(self, failures: list[tuple[SagaTrial, Sweep]], is_whole: bool = True) -> Report:
+        """Make a report without results. Only a whole sweep can tell what is unreached."""
+        options = self.sweeps[0].options
+        observed = options.observe is not None or options.invariant is not None
+        report = Report(options.saga.name, self._depth, observed=observed, strict=self.strict, inputs=len(self.sweeps))
+        for trial, sweep in causes.distinct(failures):
+            (report.risks if trial.finding and trial.finding.risk else report.violations).append(sweep.violation(trial))
+        for sweep in self.sweeps:
+            self.reach.add(sweep.runner.trials)
+            which = f"Input {sweep.number + 1}: " if len(self.sweeps) > 1 else ""
+            report.notes += [which + note for note in sweep.notes()] if sweep.runner.trials else []
+        if not observed:
+            report.notes.append("Without observe= or invariant=, what the functions leave behind was not looked at.")
+        # No faults are tried if the run without them breaks, so nearly everything would be listed.
+        is_broken = any(not violation.faults for violation in report.violations)
+        if is_whole and not self._is_one_scenario and not is_broken:
+            report.unreached = self.reach.unreached
+            report.notes += self.reach.notes() if self._depth else []
+        return report
 
 
 @contextmanager
@@ -114,8 +102,10 @@ def _seldom_collecting() -> Iterator[None]:
 
 def check(
     saga: Any,
-    input: Any,
+    input: Any = _NO_INPUT,
     *,
+    inputs: Sequence[Any] = (),
+    strict: bool = False,
     setup: Callable[[], object] | None = None,
     observe: Callable[[], object] | None = None,
     invariant: Callable[..., object] | None = None,
@@ -134,12 +124,17 @@ def check(
     interceptors: Sequence[Interceptor] = (),
     other: Any = None,
     worker_setup: Callable[[int], object] | None = None,
+    env: Mapping[str, str] | None = None,
+    allow_hosts: Sequence[str] = (),
 ) -> Report:
     """Run a saga under every fault that it can meet, and report the promises that break.
 
     Args:
         saga: A Saga or a SagaMachine.
         input: The input of every run.
+        inputs: Several inputs, such as one for each branch. Each is swept, and there is one report.
+        strict: Whether to fail, and not just warn, if there is a risk, something unreached, or neither `observe` nor
+            `invariant`.
         setup: Resets whatever the saga's functions change. It is called before each scenario.
         observe: Returns the state that matters, without histories, random ids or times.
         invariant: Any other rule, tried after each run. It may take the run, and may return a bool or assert.
@@ -148,7 +143,7 @@ def check(
         depth: How many faults at a time. 1 and 2 are exhaustive, and 3 or more adds 2,000 random scenarios.
         express: As for `LocalRunner`.
         payloads: As for `LocalRunner`.
-        budget: The most scenarios to run, besides a few for each step that find the places.
+        budget: The most scenarios to run, besides a few for each step that find the places. Inputs share it.
         seed: Picks the random scenarios, and those that fit the budget.
         prune: Whether to leave out scenarios that are much like others.
         fail_fast: Whether to stop at the first violation.
@@ -158,17 +153,23 @@ def check(
         interceptors: As for `LocalRunner`. The same ones are attached to each scenario's runner.
         other: The input of the second run, which some scenarios start before or during the first. By default it is
             the first run's input under another business key.
-        worker_setup: Called once in each worker process, with the worker's number, before its scenarios. Use it to
-            give each worker a database of its own.
+        worker_setup: Called once in each process, before its scenarios: with 0 in this one, and with 1 to `workers` in
+            the workers. Use it to give each a database of its own. A later worker takes over an earlier one's number.
+        env: As for `LocalRunner`.
+        allow_hosts: As for `LocalRunner`.
 
     Raises:
         SagaError: A fault failed to strike, or two runs without faults differ. `setup` is the usual cause.
     """
     began, caller = time.perf_counter(), sys._getframe(1)
-    sweep = Sweep(
+    whole = Check(
         {**caller.f_globals, **caller.f_locals},
         saga,
         input,
+        inputs=inputs,
+        strict=strict,
+        env=env,
+        allow_hosts=allow_hosts,
         setup=setup,
         observe=observe,
         invariant=invariant,
@@ -186,21 +187,10 @@ def check(
         only=only,
         workers=workers,
     )
-    report = Report(sweep.options.saga.name, depth)
-    causes: dict[tuple[str, str], SagaTrial] = {}
     with _seldom_collecting():
-        for scenario in sweep:
-            report.results.append(scenario.result)
-            if scenario.result.violation:
-                shrunk = sweep.runner.shrink(scenario.result.faults)
-                assert shrunk.finding is not None
-                cause = shrunk.finding.rule, shrunk.finding.step
-                if cause not in causes or len(shrunk.faults) < len(causes[cause].faults):
-                    causes[cause] = shrunk
-            if progress:
-                progress(report.scenarios, sweep.search.known)
-            if fail_fast and causes:
-                break
-    report.violations, report.notes = [sweep.violation(trial) for trial in causes.values()], list(sweep.notes())
+        report = whole.run(fail_fast, progress)
     report.seconds = time.perf_counter() - began
+    # A test that passes prints no report, so pytest's warnings are where these are seen.
+    if report.ok and report.gaps:
+        warnings.warn(report.summary, CheckWarning, stacklevel=2)
     return report

@@ -34,6 +34,24 @@ MEANINGS = {
         "The faults were lifted and the run was resumed, and it still could not end. A compensation must accept "
         "None for a result that was lost, and every call must succeed when repeated."
     ),
+    "needless-rollback": (
+        "One fault that passes must not change how a run ends while the step has attempts left. The next attempt "
+        "meets the effect of the first, so it must recognize its own work by ctx.idempotency_key, and succeed."
+    ),
+    "not-isolated": (
+        "What a completed run leaves must not depend on another run being compensated. Key each effect by "
+        "ctx.idempotency_key, and undo only that effect: do not restore a snapshot, or delete by a shared field. "
+        "If no two runs can share this input, give the second run its own with other=."
+    ),
+    "both-paths": (
+        "An error that is not Rejected leaves it open whether the action had its effect, and nothing undoes this step "
+        "before the attempt takes its other path. Name only rejections in on=, give the step a probe, or make "
+        "the other path use the same key downstream."
+    ),
+    "late-request": (
+        "A request can outlive the invocation that sent it, and land after its compensation. The compensation must "
+        "void ctx.idempotency_key even when it finds nothing to undo, and the service must refuse a voided key."
+    ),
     "invariant": "The function given as invariant= did not hold after this run.",
     "unfinished": f"Promise 1: every run ends, or is stuck with a dead letter. {_OURS}",
     "moved-while-stuck": f"Promise 7: a stuck run starts nothing until an operator acts. {_OURS}",

@@ -84,10 +84,14 @@ def _keyed_members(value: Any) -> Iterable[tuple[Any, Any]] | None:
     if dataclasses.is_dataclass(value):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     # A copy of an object that has no `==` of its own would equal nothing.
-    is_plain = type(value).__eq__ is object.__eq__ and not callable(value) and not isinstance(value, Enum | Iterator)
+    is_plain = not _defines_equality(type(value)) and not callable(value) and not isinstance(value, Enum | Iterator)
     if isinstance(value, SimpleNamespace) or (is_plain and hasattr(value, "__dict__")):
-        return vars(value).items()
+        return [*vars(value).items()]
     return None
+
+
+def _defines_equality(kind: type) -> bool:
+    return any("__eq__" in vars(base) for base in kind.__mro__[:-1])
 
 
 def _frozen(value: Any, within: tuple[int, ...]) -> frozenset[tuple[Part, Any]]:

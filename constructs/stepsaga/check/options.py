@@ -1,12 +1,14 @@
 """Check: the arguments of `check` that say how one scenario is run and judged."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from stepsaga.local.interceptors import Interceptor
 from stepsaga.local.runner import LocalRunner
 from stepsaga.local.stubs import Stub
+from stepsaga.local.surroundings import Surroundings
 from stepsaga.saga import Saga
 
 
@@ -26,6 +28,10 @@ class RunOptions:
     interceptors: Sequence[Interceptor] = ()
     other: Any = None
     worker_setup: Callable[[int], object] | None = None
+    env: Mapping[str, str] | None = None
+    allow_hosts: Sequence[str] = ()
+    _answers: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """What moto has answered in the scenarios so far."""
 
     @property
     def saga(self) -> Saga:
@@ -33,4 +39,20 @@ class RunOptions:
         return saga
 
     def new_runner(self) -> LocalRunner:
-        return LocalRunner(self.target, stubs=self.stubs, express=self.express, payloads=self.payloads)
+        runner = LocalRunner(
+            self.target,
+            stubs=self.stubs,
+            express=self.express,
+            payloads=self.payloads,
+            env=self.env,
+            allow_hosts=self.allow_hosts,
+        )
+        if runner.backend.stack:
+            from stepsaga.local.stack.cloud import share_answers  # It imports moto, which a plain Saga never needs.
+
+            share_answers(self._answers)
+        return runner
+
+    def surroundings(self) -> AbstractContextManager[None]:
+        """Give `setup`, `observe` and `invariant` the same variables and the same reach as the saga's functions."""
+        return Surroundings(self.env, self.allow_hosts).in_force()

@@ -12,7 +12,7 @@ def line_to_paste(options: RunOptions, names: Mapping[str, Any], scenario: str) 
     known = {name: value for name, value in names.items() if name.isidentifier() and not name.startswith("__")}
     arguments = [_named(options.target, known) or options.saga.name, _spelled(options.input, known)]
     for option in fields(options)[2:]:
-        if (value := getattr(options, option.name)) != option.default:
+        if option.init and (value := getattr(options, option.name)) != option.default:
             arguments.append(f"{option.name}={_spelled(value, known)}")
     return f"check({', '.join(arguments)}, only={scenario!r})"
 

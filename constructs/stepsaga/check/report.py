@@ -53,7 +53,7 @@ class Seen:
 
 @dataclass(frozen=True)
 class Violation:
-    """A broken promise, and the faults that it took.
+    """A broken promise or a risk, and the faults that it took.
 
     Attributes:
         rule: A fixed name for the kind of violation, such as `not-restored`.
@@ -63,6 +63,7 @@ class Violation:
         faults: The same scenario as values, which `fail=` takes too.
         timeline: The run, as lines to read.
         reproduce: A call of `check` to paste.
+        input: Which of the inputs it was found with, counted from 0.
     """
 
     rule: str
@@ -72,6 +73,7 @@ class Violation:
     faults: tuple[Injection, ...]
     timeline: tuple[str, ...]
     reproduce: str
+    input: int = 0
 
     def __str__(self) -> str:
         lines = [f"{self.rule}: {self.message}", f"Faults: {self.scenario}"]
@@ -91,6 +93,8 @@ class Result:
         healed: How a stuck run ended once its faults were lifted and it was resumed.
         violation: The promise that it broke, if any.
         attempts: Every try at a user's function or a stub.
+        risk: What went wrong in it, if that rests on how a downstream service behaves.
+        input: Which of the inputs it ran with, counted from 0.
     """
 
     id: str
@@ -99,11 +103,17 @@ class Result:
     healed: str | None
     violation: Violation | None
     attempts: tuple[Seen, ...]
+    risk: Violation | None = None
+    input: int = 0
+
+
+class CheckWarning(UserWarning):
+    """A check passed, but there is something that it could not see. `strict=True` makes that a failure."""
 
 
 @dataclass
 class Report:
-    """What `check` returns. It is true if there is no violation, and prints as a summary.
+    """What `check` returns. It is true if it is `ok`, and prints as a summary.
 
     Attributes:
         saga: The saga's name.
@@ -112,6 +122,11 @@ class Report:
         violations: One for each distinct cause, with the fewest faults that show it.
         notes: Sentences about what the sweep did not cover.
         seconds: How long it took.
+        risks: What goes wrong unless a downstream service prevents it, such as a request that lands after its undo.
+        unreached: The steps and compensations whose real code no scenario ran, such as `ship` and `undo ship`.
+        observed: Whether there was an `observe` or an `invariant`, to look at what the functions left behind.
+        strict: Whether a risk, something unreached, or having nothing observed makes it fail.
+        inputs: How many inputs were swept.
     """
 
     saga: str
@@ -120,11 +135,33 @@ class Report:
     violations: list[Violation] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    risks: list[Violation] = field(default_factory=list)
+    unreached: list[str] = field(default_factory=list)
+    observed: bool = True
+    strict: bool = False
+    inputs: int = 1
 
     @property
     def ok(self) -> bool:
-        """Whether every scenario kept the promises."""
-        return not self.violations
+        """Whether every scenario kept the promises and, if the check was strict, there are no `gaps`."""
+        return not self.violations and not (self.strict and self.gaps)
+
+    @property
+    def gaps(self) -> list[str]:
+        """A phrase for each kind of thing that the check could not see."""
+        gaps = [f"{_counted(len(self.risks), 'risk')} ({_names(self.risks)})"] if self.risks else []
+        gaps += [f"{len(self.unreached)} unreached ({', '.join(self.unreached)})"] if self.unreached else []
+        return gaps if self.observed else [*gaps, "no observe or invariant"]
+
+    @property
+    def summary(self) -> str:
+        """The verdict in one line."""
+        failing = sum(result.violation is not None for result in self.results)
+        found = f"{_counted(len(self.violations), 'violation')}, seen in {failing:,} of them"
+        tried = _counted(self.scenarios, "scenario") + (f" of {self.inputs} inputs" if self.inputs > 1 else "")
+        verdict = ", ".join([found if self.violations else "no violations", *self.gaps])
+        strictly = "; that fails a strict check" if self.strict and self.gaps else ""
+        return f"{self.saga}: {tried} at depth {self.depth} in {self.seconds:.1f} s, {verdict}{strictly}"
 
     @property
     def scenarios(self) -> int:
@@ -135,11 +172,8 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
-        count, failing = len(self.violations), sum(result.violation is not None for result in self.results)
-        found = f"{count} violation{'s' * (count > 1)}, seen in {failing:,} of them" if count else "no violations"
-        tried = f"{self.scenarios:,} scenario{'s' * (self.scenarios != 1)} at depth {self.depth}"
-        summary = "\n".join([f"{self.saga}: {tried} in {self.seconds:.1f} s, {found}", *self.notes])
-        return "\n\n".join([*map(str, self.violations), summary])
+        risks = (f"risk of {risk}" for risk in self.risks)
+        return "\n\n".join([*map(str, self.violations), *risks, "\n".join([self.summary, *self.notes])])
 
     __repr__ = __str__
 
@@ -149,9 +183,18 @@ class Report:
         Args:
             details: Whether to add `results`, with every scenario and its attempts.
         """
-        names = ["saga", "depth", "ok", "scenarios", "seconds", "notes", "violations", *["results"] * details]
+        names = ["saga", "depth", "ok", "strict", "inputs", "scenarios", "seconds", "observed", "unreached", "notes"]
+        names += ["violations", "risks", *["results"] * details]
         data: dict[str, Any] = to_jsonable_python({name: _plain(getattr(self, name)) for name in names})
         return data
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _names(risks: list[Violation]) -> str:
+    return ", ".join(dict.fromkeys(risk.scenario for risk in risks))
 
 
 def _plain(value: Any) -> Any:

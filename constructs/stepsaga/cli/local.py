@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,10 +14,15 @@ from stepsaga.cli.options import app_option, express_option, input_option, targe
 from stepsaga.cli.output import FILE, html_option, json_option, note, print_json, progress, quoted, say, write
 
 if TYPE_CHECKING:
+    from stepsaga.check import Violation
     from stepsaga.testing import LocalRun
 
 _reply_option = click.option(
     "--reply", multiple=True, metavar="STEP=JSON", help="Answer a callback step; STEP=@FILE reads a file."
+)
+_env_option = click.option("--env", multiple=True, metavar="NAME=VALUE", help="Override a variable of the functions.")
+_allow_host_option = click.option(
+    "--allow-host", multiple=True, metavar="HOST", help="Let the functions connect to this host, besides loopback."
 )
 
 
@@ -26,6 +32,8 @@ _reply_option = click.option(
 @click.option("--fail", multiple=True, metavar="STEP[=NAME]", help="Make a step fail, or give a scenario of check.")
 @_reply_option
 @click.option("--reject", multiple=True, metavar="STEP[=ERROR]", help="Answer a callback step with a no.")
+@_env_option
+@_allow_host_option
 @express_option
 @app_option
 @html_option
@@ -36,6 +44,8 @@ def run(
     fail: tuple[str, ...],
     reply: tuple[str, ...],
     reject: tuple[str, ...],
+    env: tuple[str, ...],
+    allow_host: tuple[str, ...],
     express: bool,
     use_app: bool,
     html: Path | None,
@@ -60,13 +70,16 @@ def run(
     loaded = load_target(target)
     given = loaded.input(input_file)
     with (
-        loaded.locally(use_app) as (runnable, hooks),
-        LocalRunner(runnable, stubs=hooks.get("stubs"), express=express) as runner,
+        loaded.locally(use_app, env, allow_host) as (runnable, hooks),
+        LocalRunner(
+            runnable, stubs=hooks.get("stubs"), express=express, env=hooks["env"], allow_hosts=hooks["allow_hosts"]
+        ) as runner,
     ):
         faults = scripting.failures(fail, loaded.saga, runner.compiled)
         replies = {**hooks.get("replies", {}), **scripting.replies(reply, reject, loaded.saga)}
         if "setup" in hooks:
-            hooks["setup"]()
+            with runner.backend.guard():
+                hooks["setup"]()
         ran = runner.run(given, fail=faults, replies=replies)
         page = pictures.run_page(ran) if html else ""
         extra = {"transitions": ran.transitions, "dead_letters": ran.dead_letters, "unfired": ran.unfired}
@@ -82,23 +95,37 @@ def run(
 
 @click.command()
 @target_argument
-@input_option
+@click.option(
+    "--input",
+    "-i",
+    "input_files",
+    multiple=True,
+    metavar="FILE",
+    help="A JSON file with an input, or - for stdin. Repeat it for several.",
+)
+@click.option("--strict/--no-strict", default=None, help="Also fail on a risk, an unreached step or nothing observed.")
+@click.option("--fail-fast", is_flag=True, help="Stop at the first violation.")
 @click.option("--other", "other_file", metavar="FILE", help="A JSON file with the input of the second run.")
 @click.option("--depth", type=click.IntRange(1), default=1, show_default=True, help="Faults at once. 3 on is sampled.")
 @click.option("--prune/--no-prune", default=True, help="Leave out scenarios that are much like others.")
 @click.option("--budget", type=click.IntRange(1), help="The most scenarios to run.")
 @click.option("--seed", type=int, help="Repeats a random search.")
 @click.option("--only", metavar="SCENARIO", help="Run just this scenario, as a violation names it.")
-@click.option("--workers", "-j", type=click.IntRange(1), help="Processes, if the saga's world is in memory or moto.")
+@click.option("--workers", "-j", type=click.IntRange(1), help="Processes. A database needs a worker_setup.")
 @_reply_option
+@_env_option
+@_allow_host_option
 @express_option
 @app_option
 @html_option
 @json_option
 def check(
     target: str,
-    input_file: str | None,
+    input_files: tuple[str, ...],
     other_file: str | None,
+    strict: bool | None,
+    env: tuple[str, ...],
+    allow_host: tuple[str, ...],
     reply: tuple[str, ...],
     use_app: bool,
     html: Path | None,
@@ -112,20 +139,29 @@ def check(
     from stepsaga.cli.target import load_target
 
     loaded = load_target(target)
-    given = loaded.input(input_file)
-    with loaded.locally(use_app) as (runnable, hooks), progress("scenarios") as advance:
+    files = loaded.input_files(input_files)
+    # A scenario belongs to one input. The settings may list several, and then it is taken to be the first one's.
+    files = files[:1] if options["only"] and not input_files else files
+    given = [loaded.input(file) for file in files]
+    with loaded.locally(use_app, env, allow_host) as (runnable, hooks), progress("scenarios") as advance:
         hooks["replies"] = {**hooks.get("replies", {}), **scripting.replies(reply, (), loaded.saga)}
         if other_file:
             hooks["other"] = loaded.input(other_file)
         chosen = {name: value for name, value in options.items() if value is not None}
-        report = sweep.check(runnable, given, **hooks, **chosen, progress=advance)
+        chosen["strict"] = loaded.strict if strict is None else strict
+        with warnings.catch_warnings(action="ignore", category=sweep.CheckWarning):  # The report says the same.
+            report = sweep.check(runnable, inputs=given, **hooks, **chosen, progress=advance)
 
-    same = [target, *(["--input", input_file] if input_file else []), *(w for r in reply for w in ("--reply", r))]
+    repeated = {"--other": [other_file], "--reply": reply, "--env": env, "--allow-host": allow_host}
+    same = [word for option, values in repeated.items() for value in values if value for word in (option, value)]
     same += ["--express"] * options["express"] + ["--no-app"] * (not use_app)
-    report.violations = [
-        replace(found, reproduce=" ".join(map(quoted, ["stepsaga", "check", *same, "--only", found.scenario])))
-        for found in report.violations
-    ]
+
+    def with_command(found: Violation) -> Violation:
+        file = files[found.input]
+        words = ["stepsaga", "check", target, *(["--input", file] if file else []), *same, "--only", found.scenario]
+        return replace(found, reproduce=" ".join(map(quoted, words)))
+
+    report.violations, report.risks = list(map(with_command, report.violations)), list(map(with_command, report.risks))
     print_json(report.as_json()) if as_json else say(str(report))
     if html:
         write(html, pictures.check_page(report, loaded.compiled.deployment.outline))

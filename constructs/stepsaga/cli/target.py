@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,8 @@ from stepsaga.lazy import is_machine
 from stepsaga.saga import Saga
 from stepsaga.serialization import types
 
-_HOOKS = ("setup", "observe", "invariant", "stubs", "replies", "other", "worker_setup")
+_HOOKS = ("setup", "observe", "invariant", "stubs", "replies", "other", "worker_setup", "env", "allow_hosts")
+_SETTINGS = ("input", "inputs", "local", "strict", "env", "allow_hosts")
 
 
 @dataclass(frozen=True)
@@ -53,19 +54,47 @@ class Target:
             file = str(self.project.root / default)
         return inputs.read_file(file, types.schema_of(self.saga.input))
 
+    def input_files(self, files: Sequence[str]) -> list[str | None]:
+        """Return what to give `input` for each input of a check.
+
+        Args:
+            files: The files on the command line. Without any, they are the `input` and `inputs` of the settings.
+        """
+        if files:
+            return list(files)
+        more = [os.path.relpath(self.project.root / file) for file in self._strings("inputs")]
+        return [None, *more] if self._setting("input") or not more else [*more]
+
+    @property
+    def strict(self) -> bool:
+        """Whether the project's settings ask for a strict check."""
+        if not isinstance(strict := self._settings.get("strict", False), bool):
+            raise SagaError(f"strict {self._section} must be true or false")
+        return strict
+
     @contextmanager
-    def locally(self, use_app: bool) -> Iterator[tuple[Any, dict[str, Any]]]:
+    def locally(
+        self, use_app: bool, env: Sequence[str] = (), allow_hosts: Sequence[str] = ()
+    ) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Prepare a local run. Yields the saga or machine to run, and the hooks of the saga's `local` module.
 
         Args:
             use_app: Whether to run the saga inside the project's CDK app, if that app deploys it.
+            env: `NAME=VALUE` for each variable on the command line. They override the module and the settings.
+            allow_hosts: The hosts on the command line, which are added to those of the module and the settings.
         """
+        from stepsaga.local.network import allowed_hosts
+
         with users_code():
             machine = self.machine or (self._machine_in_app() if use_app else None)
             name = self._setting("local")
             with chdir(self.project.root):
                 module = loading.load_module(name) if name else None
             hooks = {hook: getattr(module, hook) for hook in _HOOKS if hasattr(module, hook)}
+            hooks["env"] = self._variables(hooks.get("env"), env)
+            hooks["allow_hosts"] = sorted(
+                {*self._strings("allow_hosts"), *allowed_hosts(hooks.get("allow_hosts", ())), *allow_hosts}
+            )
             # The local stack gives each handler its real environment variables, so it needs no placeholders.
             with nullcontext() if machine else loading.placeholders(self.project):
                 yield machine or self.saga, hooks
@@ -74,12 +103,30 @@ class Target:
     def _section(self) -> str:
         return f"under [tool.stepsaga.sagas.{self.saga.name}] in pyproject.toml"
 
-    def _setting(self, name: str) -> str | None:
+    @property
+    def _settings(self) -> Mapping[str, Any]:
         sagas = self.project.table.get("sagas", {})
         own = sagas.get(self.saga.name, {}) if isinstance(sagas, Mapping) else None
-        if not isinstance(own, Mapping) or own.keys() - {"input", "local"}:
-            raise SagaError(f'only input = "FILE" and local = "MODULE" belong {self._section}')
-        return _optional_string(own, name, self._section)
+        if not isinstance(own, Mapping) or own.keys() - set(_SETTINGS):
+            raise SagaError(f"only {', '.join(_SETTINGS)} belong {self._section}")
+        return own
+
+    def _setting(self, name: str) -> str | None:
+        return _optional_string(self._settings, name, self._section)
+
+    def _strings(self, name: str) -> list[str]:
+        found = self._settings.get(name, [])
+        if not isinstance(found, list) or not all(isinstance(each, str) for each in found):
+            raise SagaError(f'{name} {self._section} must be a list of strings, such as ["a", "b"]')
+        return found
+
+    def _variables(self, of_module: Any, given: Sequence[str]) -> dict[str, str]:
+        layers = [self._settings.get("env", {}), of_module or {}]
+        if not all(isinstance(layer, Mapping) for layer in layers):
+            raise SagaError(f"env in the local module, and env {self._section}, must map names to values")
+        if wrong := [entry for entry in given if "=" not in entry]:
+            raise SagaError(f"--env {wrong[0]} needs a value; write --env {wrong[0]}=VALUE")
+        return {**layers[0], **layers[1], **dict(entry.split("=", 1) for entry in given)}
 
     def _machine_in_app(self) -> Any:
         app = _optional_string(self.project.table, "app", "under [tool.stepsaga] in pyproject.toml")

@@ -23,6 +23,7 @@ from stepsaga.local.interceptors import ExecutionStart, Interceptor
 from stepsaga.local.release import release_of
 from stepsaga.local.storage import JournalDump, check_dump
 from stepsaga.local.stubs import Stub
+from stepsaga.local.surroundings import SurroundedBackend, Surroundings
 from stepsaga.local.trace import Trace, events_in
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.records import HEADER, partition_of, run_id
@@ -99,6 +100,8 @@ class LocalRunner:
         seed: Picks another of the orders in which things that are due at once can happen.
         journal: `dynamodb` keeps a machine's journal on moto's progress table, and takes up the runs that are there.
         interceptors: They watch or change what happens. The first is the outermost, inside the faults of `fail=`.
+        env: Environment variables for the saga's functions. They override those that the stack gives each function.
+        allow_hosts: The names or IP addresses that the saga's functions may connect to, besides loopback.
 
     Attributes:
         client: A SagaClient for this runner's runs. They move on in `client.wait`, `advance` and `finish`.
@@ -115,10 +118,12 @@ class LocalRunner:
         seed: int | None = None,
         journal: Literal["memory", "dynamodb"] = "memory",
         interceptors: Iterable[Interceptor] = (),
+        env: Mapping[str, str] | None = None,
+        allow_hosts: Iterable[str] = (),
     ) -> None:
         if journal not in ("memory", "dynamodb"):
             raise SagaError(f"journal={journal!r} must be 'memory' or 'dynamodb'")
-        self.backend = LocalBackend(_saga_of(saga).name, stubs or {}, seed)
+        self.backend = SurroundedBackend(_saga_of(saga).name, stubs or {}, seed, Surroundings(env, allow_hosts))
         """This and `fault_injector` are for stepsaga's own packages. Tests use interceptors and the controls below."""
         self.client = SagaClient(self.backend)
         self.clock = self.backend.clock
@@ -250,7 +255,8 @@ class LocalRunner:
 
         if (self._express and not machine.express_machine) or self._payloads not in ("inline", machine.payloads):
             raise SagaError("a SagaMachine runs as it is deployed; set express= and payloads= on the machine")
-        blueprint, backend = blueprint_of(machine), self.backend
+        backend = self.backend
+        blueprint = blueprint_of(machine, backend.surroundings.env)
         release = blueprint.release(backend.versions.deploys + 1)
         if backend.stack is None:
             backend.stack = LocalStack(backend, self.client, blueprint, self._on_dynamodb)

@@ -27,7 +27,7 @@ class Cell:
     """The scenarios that inject one kind of fault at one step."""
 
     scenarios: list[int] = field(default_factory=list)
-    """Positions in the report's results. Violations come first, and then the scenarios with the fewest faults."""
+    """Positions in the report's results. Violations come first, then risks, and then those with the fewest faults."""
     violations: int = 0
 
 
@@ -56,7 +56,9 @@ def grids_of(results: Sequence[Result], outline: Outline) -> dict[str, Grid]:
     for result in results:
         for fault in result.faults:
             grids[_HEADINGS[fault.role]].kinds[_column(fault)] = None
-    for number, result in sorted(enumerate(results), key=lambda pair: (not pair[1].violation, len(pair[1].faults))):
+    for number, result in sorted(
+        enumerate(results), key=lambda pair: (not pair[1].violation, not pair[1].risk, len(pair[1].faults))
+    ):
         faults = _faults_to_blame(result.faults, failing) if result.violation else result.faults
         for name, role, kind in dict.fromkeys((fault.step, fault.role, _column(fault)) for fault in faults):
             cell = grids[_HEADINGS[role]].rows.setdefault((name, role), {}).setdefault(kind, Cell())

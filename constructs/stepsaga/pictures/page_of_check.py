@@ -18,7 +18,7 @@ from stepsaga.protocol.wire import Outline
 if TYPE_CHECKING:
     from stepsaga.check.report import Report, Result, Seen
 
-_ENDINGS = {"violation": "✗", "stuck": "!", "compensated": "↩", "completed": "✓"}
+_ENDINGS = {"violation": "✗", "risk": "?", "stuck": "!", "compensated": "↩", "completed": "✓"}
 
 
 def check_page(report: Report, outline: Outline) -> str:
@@ -33,24 +33,27 @@ def check_page(report: Report, outline: Outline) -> str:
         "check.html",
         report=report,
         grids=grids_of(report.results, outline),
-        numbers={result.id: number for number, result in enumerate(report.results)},
+        numbers={(result.input, result.id): number for number, result in enumerate(report.results)},
         endings=_ENDINGS,
         graph=render_svg(outline, {}, f"The steps of {report.saga}"),
         data=pool.packed(
-            scenarios=[pool.add(_scenario(result, narrator)) for result in report.results], notRun=str(NOT_RUN)
+            scenarios=[pool.add(_scenario(result, narrator, report.inputs)) for result in report.results],
+            notRun=str(NOT_RUN),
         ),
     )
 
 
-def _scenario(result: Result, narrator: Narrator) -> Tree:
+def _scenario(result: Result, narrator: Narrator, inputs: int) -> Tree:
     """Return one scenario in the shape that `scenarios.js` reads."""
     events = sorted(map(_event, result.attempts), key=lambda event: round(event.at, 3))
-    broken = result.violation
-    violation = (f"{broken.rule}: {broken.message}", broken.meaning, broken.reproduce) if broken else ()
+    broken = result.violation or result.risk
+    kind = "violation" if result.violation else "risk" if result.risk else result.status
+    risk = "risk of " if result.risk else ""
+    violation = (f"{risk}{broken.rule}: {broken.message}", broken.meaning, broken.reproduce) if broken else ()
     ending = f"The run ended {result.status}."
     if result.healed:
         ending += f" Healed and resumed, it ended {result.healed}."
-    name = f"{_ENDINGS.get('violation' if broken else result.status, '?')} {result.id}"
+    name = f"{_ENDINGS.get(kind, '?')} {result.id}" + (f" (input {result.input + 1})" if inputs > 1 else "")
     return (
         plain(name),
         ending,

@@ -1,6 +1,6 @@
 """Local stack: what the synthesized app says about a SagaMachine. It is worked out once, and runners share it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -28,6 +28,7 @@ _NEEDS_GENERATE_DATA_KEY = ("sqs:SendMessage", "sns:Publish", "s3:PutObject")
 _NEEDS_DECRYPT = ("dynamodb:", "sqs:SendMessage", "sqs:ReceiveMessage", "sns:Publish", "s3:GetObject")
 
 
+@cache
 def _synthesize(machine: Any) -> tuple[AppTemplates, Path]:
     from aws_cdk import NestedStack, Stack, Stage, Token  # Whoever made the machine has imported it already.
 
@@ -53,9 +54,10 @@ class Blueprint:
 
     Args:
         machine: The SagaMachine.
+        env: Names and values that override the environment variables of every function.
     """
 
-    def __init__(self, machine: Any) -> None:
+    def __init__(self, machine: Any, env: frozenset[tuple[str, str]]) -> None:
         self.machine = machine
         self.templates, self._folder = _synthesize(machine)
         templates, place = self.templates, self.templates.environment
@@ -75,7 +77,7 @@ class Blueprint:
         self.demands = IamRequests(place, self.resources.partition_keys)
 
         assets = assets_in(self._folder)
-        functions = (LambdaFunction(resource, assets) for resource in templates.of_type("AWS::Lambda::Function"))
+        functions = (LambdaFunction(each, assets, dict(env)) for each in templates.of_type("AWS::Lambda::Function"))
         self._functions = {function.arn: function for function in functions}
         self.own = {name: self._functions[unqualified(self.values[name])] for name in machine.compiled.functions}
         """The participants' functions and the control function, by placeholder."""
@@ -127,6 +129,16 @@ class Blueprint:
         arn = name if name.startswith("arn:") else self.place.arn("lambda", f"function:{name}")
         return self._functions.get(unqualified(arn))
 
+    def bound_function(self, site: Site) -> LambdaFunction | None:
+        """Return the app's function that an external call invokes, if it invokes one.
+
+        Args:
+            site: The call.
+        """
+        state = self.tasks[site][1]
+        is_invoke = state["Resource"].endswith(":lambda:invoke") and isinstance(state.get("Arguments"), dict)
+        return self.function(state["Arguments"]["FunctionName"]) if is_invoke else None
+
     def _release(self, number: int) -> Release:
         compiled = self.machine.compiled
         functions = {name: replace(own, timeout=self.own[name].timeout) for name, own in compiled.functions.items()}
@@ -175,5 +187,15 @@ class Blueprint:
                 yield IamRequest("kms:Decrypt", key)
 
 
-blueprint_of = cache(Blueprint)
-"""Returns a machine's one Blueprint. The cache keeps the machine alive, but jsii does that in any case."""
+# The cache keeps the machine alive, but jsii does that in any case.
+_blueprints = cache(Blueprint)
+
+
+def blueprint_of(machine: Any, env: Mapping[str, str] | None = None) -> Blueprint:
+    """Return a machine's one Blueprint for these variables. Its functions keep the modules that they have imported.
+
+    Args:
+        machine: The SagaMachine.
+        env: Environment variables that override those of every function.
+    """
+    return _blueprints(machine, frozenset((env or {}).items()))

@@ -7,7 +7,7 @@ credentials, endpoint, proxy and Region are never consulted.
 import json
 import os
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from typing import Any, ClassVar
@@ -28,29 +28,17 @@ from moto.s3.models import s3_backends
 
 from stepsaga.cfn.environment import AwsEnvironment
 from stepsaga.errors import SagaError
+from stepsaga.local.stack.answers import Answers, RememberingSender, Send
+from stepsaga.local.surroundings import Variables, set_variables
+
+__all__ = ["Cloud", "Request", "Variables", "set_variables"]
 
 Request = dict[str, Any]
-Variables = Mapping[str, str | None]
 
 _resolve, _send = BaseClient._resolve_endpoint_ruleset, BaseClient._make_request  # type: ignore[attr-defined]
 _DIRECT = Config(signature_version=UNSIGNED, retries={"total_max_attempts": 1})
 _moto = BotocoreStubber()
 _empty_tables: dict[tuple[AwsEnvironment, str], bytes] = {}
-
-
-def set_variables(variables: Variables) -> Variables:
-    """Change environment variables, and return the argument with which a second call undoes the change.
-
-    Args:
-        variables: The new values. None unsets a variable.
-    """
-    before = {name: old for name, value in variables.items() if (old := os.environ.get(name)) != value}
-    for name in before:
-        if (value := variables[name]) is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = value
-    return before
 
 
 def _dummy_aws_settings(environment: AwsEnvironment) -> Variables:
@@ -99,6 +87,8 @@ def _client(environment: AwsEnvironment, service: str) -> Any:
 def _diverted_resolve(client: Any, model: Any, request: Request, context: Request, **options: Any) -> Any:
     cloud, service = Cloud.current, client.meta.service_model.service_name
     assert cloud is not None
+    if model.name in ("CreateSecret", "PutParameter") and not request.get("Overwrite"):
+        cloud.created_by_caller.add((service, request.get("Name")))
     cloud.before(service, model.name, request)
     context["stepsaga_request"] = request
     return _resolve(*cloud.counterpart(service, model.name), request, context, **options)
@@ -107,10 +97,20 @@ def _diverted_resolve(client: Any, model: Any, request: Request, context: Reques
 def _diverted_send(client: Any, model: Any, prepared: Request, context: Request) -> Any:
     cloud, service = Cloud.current, client.meta.service_model.service_name
     assert cloud is not None
-    response, reply = _send(*cloud.counterpart(service, model.name), prepared, context)
+    response, reply = cloud.send(*cloud.counterpart(service, model.name), prepared, context)
     if response.status_code < 300:
         cloud.after(service, model.name, context["stepsaga_request"], reply)
     return response, reply
+
+
+def share_answers(answers: Answers) -> None:
+    """Let the runner that was just made take DynamoDB's answers from earlier runners of its stack, and add to them.
+
+    Args:
+        answers: What those runners were given. It begins empty.
+    """
+    assert Cloud.current is not None
+    Cloud.current.send = RememberingSender(_send, answers)
 
 
 def _stores() -> list[dict[Any, Any]]:
@@ -160,6 +160,9 @@ class Cloud:
         self.variables = variables
         self.before = before
         self.after = after
+        self.created_by_caller: set[tuple[str, str | None]] = set()
+        """The secrets and parameters that a test creates with values of its own, which `create` must leave to it."""
+        self.send: Send = _send
         self._patches = patches
         self._content: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
         self._undo = ExitStack()
@@ -196,7 +199,8 @@ class Cloud:
             request: The method's arguments.
         """
         if service != "dynamodb":
-            self._call_unchecked(service, method, request)
+            if (service, request.get("Name")) not in self.created_by_caller:
+                self._call_unchecked(service, method, request)
             return
         tables, name = dynamodb_backends[self.environment.account][self.environment.region].tables, request["TableName"]
         if empty := _empty_tables.get(key := (self.environment, json.dumps(request))):

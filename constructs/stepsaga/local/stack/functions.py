@@ -39,16 +39,17 @@ class LambdaFunction:
     Args:
         resource: The function's resource in its template.
         assets: The local file or folder of each asset, by its S3 key.
+        env: Environment variables that override its own.
     """
 
-    def __init__(self, resource: Resource, assets: dict[str, Path]) -> None:
+    def __init__(self, resource: Resource, assets: dict[str, Path], env: dict[str, str]) -> None:
         self.name, self.arn = resource.name, resource.arn
         self.stack = resource.template
         self.role: str = resource.get("Role")
         self.timeout: int = resource.get("Timeout", 3)
         self.memory: int = resource.get("MemorySize", 128)
         given = resource.get("Environment", {}).get("Variables", {})
-        self.variables = {name: str(value) for name, value in given.items()}
+        self.variables = {name: str(value) for name, value in given.items()} | env
         self.settings = {name: value for name, value in self.variables.items() if name not in (MODULES, PARTICIPANT)}
         """Its environment variables, without the two that tell stepsaga's runtime which code to load."""
         self.environment = self.variables | {
@@ -70,6 +71,14 @@ class LambdaFunction:
             self._bundled or self._inline or self._folder
         )
         """Whether its code can be run here."""
+
+    def has_handler(self, function: Callable[..., Any]) -> bool:
+        """Return whether this is the Python function that Lambda would call.
+
+        Args:
+            function: A function that a test has imported.
+        """
+        return getattr(sys.modules.get(self._module), self._entry, None) is function
 
     def _isolate(self, modules: imports.PrivateModules) -> None:
         """Enter the copies now, since the function is already running. The local stack exits them when it stops."""

@@ -1,4 +1,4 @@
-"""Local stack: the tables, queues, buckets, topics and buses of the templates, as the API calls that create them.
+"""Local stack: the resources of the templates that hold data, as the API calls that create them.
 
 Each resource is created when a call first names it, so a new runner pays only for what its scenario touches.
 """
@@ -94,6 +94,21 @@ def _without_schema(arn: str, region: str, get: Callable[[str], Any]) -> Iterato
             yield CreateCall(service, "put_bucket_versioning", {"Bucket": name, "VersioningConfiguration": versioning})
 
 
+def _secret(secret: Resource) -> CreateCall:
+    """A secret that the deploy generates, or that someone fills in later, gets a stand-in of the same shape."""
+    recipe = secret.get("GenerateSecretString", {})
+    value = ("local-secret-" * 400)[: int(recipe.get("PasswordLength", 32))]
+    if key := recipe.get("GenerateStringKey"):
+        value = json.dumps({**json.loads(recipe.get("SecretStringTemplate", "{}")), key: value})
+    request = {"Name": secret.name, "SecretString": secret.get("SecretString", value)}
+    return CreateCall("secretsmanager", "create_secret", request)
+
+
+def _parameter(parameter: Resource) -> CreateCall:
+    request = {"Name": parameter.name, "Type": parameter.get("Type"), "Value": str(parameter.get("Value"))}
+    return CreateCall("ssm", "put_parameter", request)
+
+
 class Resources:
     """What the local stack can create in moto, and what the permission check must know about it.
 
@@ -125,6 +140,8 @@ class Resources:
             self._note_encryption_key(other)
             if redrive := other.get("RedrivePolicy"):
                 self.needs[other.arn] = [redrive["deadLetterTargetArn"]]
+        self.steps |= {each.arn: [_secret(each)] for each in templates.of_type("AWS::SecretsManager::Secret")}
+        self.steps |= {each.arn: [_parameter(each)] for each in templates.of_type("AWS::SSM::Parameter")}
         for arn in {owner_of(arn) for arn in named if arn.startswith("arn:")} - self.steps.keys():
             if "*" not in arn and (steps := list(calls_for(arn, get=lambda name: None))):
                 self.steps[arn] = steps

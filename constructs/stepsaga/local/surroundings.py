@@ -1,0 +1,64 @@
+"""Local runs: what the user's code finds around it, which is `env=` and the hosts of `allow_hosts=`."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from stepsaga.errors import SagaError
+from stepsaga.local import network
+from stepsaga.local.backend import LocalBackend
+from stepsaga.local.offline import offline
+from stepsaga.local.stubs import Stub
+
+Variables = Mapping[str, str | None]
+
+
+def set_variables(variables: Variables) -> Variables:
+    """Change environment variables, and return the argument with which a second call undoes the change.
+
+    Args:
+        variables: The new values. None unsets a variable.
+    """
+    before = {name: old for name, value in variables.items() if (old := os.environ.get(name)) != value}
+    for name in before:
+        if (value := variables[name]) is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = value
+    return before
+
+
+class Surroundings:
+    """Takes the `env` and `allow_hosts` of `LocalRunner`, and checks them."""
+
+    def __init__(self, env: Mapping[str, str] | None, allow_hosts: Iterable[str]) -> None:
+        if not isinstance(env, Mapping | None):
+            raise SagaError("env= must be a dict of environment variables, such as {'URL': 'http://127.0.0.1:8000'}")
+        self.env = dict(env or {})
+        for name, value in self.env.items():
+            if not isinstance(name, str) or not name or "=" in name or not isinstance(value, str):
+                raise SagaError(f"env= has {name!r}, with a value of type {type(value).__name__}; give names and text")
+        self._hosts = network.allowed_hosts(allow_hosts)
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """Set the variables, and refuse connections to other hosts."""
+        before = set_variables(self.env)
+        try:
+            with offline(), network.allowing(self._hosts):
+                yield
+        finally:
+            set_variables(before)
+
+
+class SurroundedBackend(LocalBackend):
+    """A backend that runs the user's code in these surroundings."""
+
+    def __init__(self, saga: str, stubs: Mapping[str, Stub], seed: int | None, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+        super().__init__(saga, stubs, seed)
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        with super().guard(), self.surroundings.in_force():
+            yield
