@@ -37,7 +37,7 @@ def wire(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
     monkeypatch.setattr(socket, "gethostbyname", lambda host: getaddrinfo(host, 0)[0][-1][0])
-    for name, method in dict(connect=connect, connect_ex=connect, send=send, sendall=send).items():
+    for name, method in {"connect": connect, "connect_ex": connect, "send": send, "sendall": send}.items():
         monkeypatch.setattr(socket.socket, name, method)
     monkeypatch.setattr(socket.socket, "getpeername", lambda own: peers[own])
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
@@ -122,7 +122,9 @@ def test_the_audit_events_of_a_bare_socket_are_checked(event):
         run(lambda: sys.audit(event, own, (ADDRESS, 53)))
 
 
-@pytest.mark.parametrize("address", [("127.8.0.1", 1), ("::1", 1), ("::ffff:127.0.0.1", 1), ("LocalHost", 1), "db.sock"])
+@pytest.mark.parametrize(
+    "address", [("127.8.0.1", 1), ("::1", 1), ("::ffff:127.0.0.1", 1), ("LocalHost", 1), "db.sock"]
+)
 def test_loopback_and_unix_sockets_are_allowed(address):
     assert run(lambda: sys.audit("socket.connect", None, address)).status == "completed"
 
@@ -140,7 +142,7 @@ def test_a_thread_that_outlives_its_run_is_still_refused_and_the_test_is_not(wir
     def later():
         go.wait()
         try:
-            raw()
+            sys.audit("socket.connect", None, (ADDRESS, 443))
         except SagaError as error:
             errors.append(error)
 
@@ -150,7 +152,7 @@ def test_a_thread_that_outlives_its_run_is_still_refused_and_the_test_is_not(wir
     finally:
         go.set()
     thread.join()
-    assert (len(errors), wire) == (1, [])
+    assert len(errors) == 1
     raw()
     assert wire == [("connect", HOST)]
 

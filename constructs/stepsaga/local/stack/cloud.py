@@ -19,6 +19,7 @@ from botocore import UNSIGNED
 from botocore.awsrequest import AWSResponse
 from botocore.client import BaseClient
 from botocore.config import Config
+from moto.backends import get_backend
 from moto.core.base_backend import BackendDict
 from moto.core.botocore_stubber import BotocoreStubber, MockRawResponse
 from moto.core.model_instances import reset_model_data
@@ -29,6 +30,7 @@ from moto.s3.models import s3_backends
 from stepsaga.cfn.environment import AwsEnvironment
 from stepsaga.errors import SagaError
 from stepsaga.local.stack.answers import Answers, RememberingSender, Send
+from stepsaga.local.stack.demands import SECRET_RESOURCE
 from stepsaga.local.surroundings import Variables, set_variables
 
 __all__ = ["Cloud", "Request", "Variables", "set_variables"]
@@ -99,8 +101,17 @@ def _diverted_send(client: Any, model: Any, prepared: Request, context: Request)
     assert cloud is not None
     response, reply = cloud.send(*cloud.counterpart(service, model.name), prepared, context)
     if response.status_code < 300:
+        if model.name == "CreateSecret":
+            reply["ARN"] = _give_template_arn(cloud.environment, reply["Name"])
         cloud.after(service, model.name, context["stepsaga_request"], reply)
     return response, reply
+
+
+def _give_template_arn(environment: AwsEnvironment, name: str) -> str:
+    """moto ends a secret's ARN at random, but the functions and their policies already have the template's ARN."""
+    secret = get_backend("secretsmanager")[environment.account][environment.region].secrets[name]
+    secret.arn = arn = environment.arn("secretsmanager", SECRET_RESOURCE.format(name))
+    return arn
 
 
 def share_answers(answers: Answers) -> None:

@@ -44,12 +44,14 @@ _IN_TRANSACTION = {
 }
 _PARTIQL = {"ExecuteStatement": "", "BatchExecuteStatement": "Statements", "ExecuteTransaction": "TransactStatements"}
 _ARN_PARAMETERS = ("executionArn", "TopicArn", "TargetArn", "StreamARN", "StreamArn", "RoleArn")
+SECRET_RESOURCE = "secret:{}-AbCdEf"
+"""The end of a secret's ARN. Secrets Manager appends six random characters to the name."""
 # For each service: the parameter that holds a name or an ARN, and the format that turns a name into the ARN's end.
 _NAME_PARAMETERS = {
     "lambda": ("FunctionName", "function:{}"),
     "kinesis": ("StreamName", "stream/{}"),
     "ssm": ("Name", "parameter/{}"),
-    "secretsmanager": ("SecretId", "secret:{}-AbCdEf"),
+    "secretsmanager": ("SecretId", SECRET_RESOURCE),
 }
 
 
