@@ -61,3 +61,64 @@ def test_a_violation_fails_and_its_line_reproduces_it_alone(write):
 def test_a_scenario_that_does_not_exist_is_a_mistake(write):
     write("ctx.idempotency_key")
     assert stepsaga(*CHECK, "--only", "Nonsense at all").code == 2
+
+
+GIFTS = """
+import os, sys
+from pydantic import BaseModel
+from stepsaga import Participant, Saga, ref, when
+
+class Order(BaseModel):
+    gift: bool
+
+def wrap() -> None:
+    sys.audit("socket.getaddrinfo", os.environ["WRAPPER"], 443)  # Only the event. Nothing is looked up.
+
+gifts = Saga("gifts", input=Order, steps=[when(ref(Order).gift, Participant("p").step(wrap, read_only=True))])
+invariant = lambda: True
+"""
+
+
+@pytest.fixture
+def gifts():
+    Path("gifts.py").write_text(GIFTS)
+    Path("plain.json").write_text('{"gift": false}')
+    Path("gift.json").write_text('{"gift": true}')
+
+    def command(*arguments, settings="", verb="check"):
+        Path("pyproject.toml").write_text(f'[tool.stepsaga.sagas.gifts]\nlocal = "gifts"\n{settings}')
+        return stepsaga(verb, "gifts.py:gifts", *arguments)
+
+    return command
+
+
+def test_strict_fails_on_an_unreached_step_until_an_input_reaches_it(gifts):
+    lenient = gifts("-i", "plain.json", "--json")
+    assert (lenient.code, lenient.json["unreached"], lenient.json["risks"]) == (0, ["wrap"], [])
+    assert gifts("-i", "plain.json", "--strict").code == gifts("-i", "plain.json", settings="strict = true").code == 1
+    assert gifts("-i", "plain.json", "--no-strict", settings="strict = true").code == 0
+    assert gifts("-i", "plain.json", "-i", "gift.json", "--strict", "--env", "WRAPPER=localhost").code == 0
+    settings = 'inputs = ["plain.json", "gift.json"]\nstrict = true\nenv = { WRAPPER = "localhost" }'
+    done = gifts("--json", settings=settings)
+    assert (done.code, done.json["inputs"], done.json["strict"]) == (0, 2, True)
+
+
+@pytest.mark.parametrize("verb", ["run", "check"])
+def test_another_host_is_refused_unless_it_is_allowed(gifts, verb):
+    given = "-i", "gift.json", "--env", "WRAPPER=wrap.invalid"
+    refused = gifts(*given, verb=verb)
+    assert (refused.code, "tried to reach wrap.invalid" in refused.err) == (2, True)
+    assert gifts(*given, "--allow-host", "wrap.invalid", verb=verb).code == 0
+    assert gifts(*given, settings='allow_hosts = ["wrap.invalid"]', verb=verb).code == 0
+
+
+@pytest.mark.parametrize("settings", ['strict = "yes"', 'allow_hosts = "a"', "env = 1", "stritc = true"])
+def test_a_setting_of_the_wrong_kind_is_a_mistake(gifts, settings):
+    done = gifts("-i", "plain.json", settings=settings)
+    assert (done.code, "[tool.stepsaga.sagas.gifts]" in done.err) == (2, True)
+
+
+def test_fail_fast_stops_at_the_first_violation(write):
+    write("ctx.attempt")
+    whole, fast = stepsaga(*CHECK, "--json").json, stepsaga(*CHECK, "--fail-fast", "--json").json
+    assert (len(fast["violations"]), fast["scenarios"] < whole["scenarios"]) == (1, True)

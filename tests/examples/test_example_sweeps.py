@@ -19,17 +19,23 @@ def check_in_memory(example, **options):
             dynamodb.tables.clear()
             example.local.setup()
 
-        return check(example.saga, example.input, **example.hooks | {"setup": setup}, **options)
+        return check(example.saga, example.input, **example.hooks | {"setup": setup}, strict=True, **options)
 
 
 @pytest.mark.xdist_group("examples")
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_single_faults_on_the_synthesized_stack_with_its_roles(example):
     # Without stubs, the existing function runs under its own role too.
-    report = check(example.machine, example.input, **example.hooks | {"stubs": None}, budget=SAMPLE)
+    report = check(example.machine, example.input, **example.hooks | {"stubs": None}, budget=SAMPLE, strict=True)
     assert report.ok, str(report)
-    ran = {attempt.call for result in report.results for attempt in result.attempts if attempt.ran}
-    assert ran == {site.call for site in example.machine.compiled.sites.values()}
+    assert report.unreached == []
+
+
+@pytest.mark.xdist_group("examples")
+def test_a_stub_in_place_of_code_that_could_run_leaves_it_unreached():
+    stubs = {**TRIP.hooks["stubs"], "book": lambda event: {"reference": "r-1"}}
+    report = check(TRIP.machine, TRIP.input, **TRIP.hooks | {"stubs": stubs}, depth=0, strict=True)
+    assert ("book_hotel" in report.unreached, "book_flight" in report.unreached) == (True, False)
 
 
 @pytest.mark.parametrize(

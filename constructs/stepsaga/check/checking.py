@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from stepsaga.check import causes
 from stepsaga.check.reach import Reach
-from stepsaga.check.report import CheckWarning, Report
+from stepsaga.check.report import CheckWarning, Report, Result
 from stepsaga.check.sweep import Scenario, Sweep
 from stepsaga.check.trial import SagaTrial
 from stepsaga.errors import SagaError
@@ -31,6 +31,7 @@ class Check:
         *,
         inputs: Sequence[Any] = (),
         strict: bool = False,
+        fail_fast: bool = False,
         budget: int | None = None,
         **options: Any,
     ) -> None:
@@ -47,12 +48,18 @@ class Check:
         self.sweeps = [Sweep(variables, saga, each, n, budget=budget, **options) for n, each in enumerate(given)]
         self.reach = Reach(self.sweeps[0].options)
         self.strict = strict
+        self.has_stopped = False
+        """Whether `fail_fast` has met a failure."""
+        self._fail_fast = fail_fast
         self._depth = options.get("depth", 1)
 
     def scenarios(self) -> Iterator[tuple[Sweep, Scenario]]:
         return ((sweep, scenario) for sweep in self.sweeps for scenario in sweep)
 
-    def run(self, fail_fast: bool, progress: Callable[[int, int], object] | None) -> Report:
+    def note(self, result: Result) -> None:
+        self.has_stopped |= self._fail_fast and bool(result.violation or (self.strict and result.risk))
+
+    def run(self, progress: Callable[[int, int], object] | None) -> Report:
         results, failures = [], []
         for sweep, scenario in self.scenarios():
             results.append(result := scenario.result)
@@ -60,15 +67,14 @@ class Check:
                 failures.append((sweep.runner.shrink(result.faults), sweep))
             if progress:
                 progress(len(results), sum(each.search.known for each in self.sweeps))
-            if fail_fast and (result.violation or (self.strict and result.risk)):
-                report = self.report(failures, is_whole=False)
+            self.note(result)
+            if self.has_stopped:
                 break
-        else:
-            report = self.report(failures)
+        report = self.report(failures)
         report.results = results
         return report
 
-    def report(self, failures: list[tuple[SagaTrial, Sweep]], is_whole: bool = True) -> Report:
+    def report(self, failures: list[tuple[SagaTrial, Sweep]]) -> Report:
         """Make a report without results. Only a whole sweep can tell what is unreached."""
         options = self.sweeps[0].options
         observed = options.observe is not None or options.invariant is not None
@@ -83,7 +89,7 @@ class Check:
             report.notes.append("Without observe= or invariant=, what the functions leave behind was not looked at.")
         # No faults are tried if the run without them breaks, so nearly everything would be listed.
         is_broken = any(not violation.faults for violation in report.violations)
-        if is_whole and not self._is_one_scenario and not is_broken:
+        if not self.has_stopped and not self._is_one_scenario and not is_broken:
             report.unreached = self.reach.unreached
             report.notes += self.reach.notes() if self._depth else []
         return report
@@ -168,6 +174,7 @@ def check(
         input,
         inputs=inputs,
         strict=strict,
+        fail_fast=fail_fast,
         env=env,
         allow_hosts=allow_hosts,
         setup=setup,
@@ -188,7 +195,7 @@ def check(
         workers=workers,
     )
     with _seldom_collecting():
-        report = whole.run(fail_fast, progress)
+        report = whole.run(progress)
     report.seconds = time.perf_counter() - began
     # A test that passes prints no report, so pytest's warnings are where these are seen.
     if report.ok and report.gaps:

@@ -54,7 +54,7 @@ class Comparison:
 
     def _kept(self, trial: SagaTrial) -> list[Changes]:
         """Measure what the steps that are never undone changed in this very scenario."""
-        changes: list[Any] = self._measure(trial.faults, ()).changes if trial.never_undone else []
+        changes = self._measure(trial.faults, ()).changes if trial.never_undone else []
         return [changed for call, changed in changes if call.attempt.label in trial.never_undone]
 
     def _is_due_to_order(

@@ -93,25 +93,32 @@ def _require(target: Any) -> None:
     )
 
 
-def _require_address(own: Any, address: Any) -> None:
+def _require_address(own: Any, address: Any, *_: Any) -> None:
     # The address of a Unix socket is a path.
     if isinstance(address, tuple) and getattr(own, "family", socket.AF_INET) in _INTERNET:
         _require(address[0])
-
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in ("socket.getaddrinfo", "socket.gethostbyname"):
-        _require_name(arguments[0])
-    elif event in ("socket.connect", "socket.sendto", "socket.sendmsg"):
-        _require_address(*arguments[:2])
-    elif event in ("http.client.connect", "http.client.send"):
-        _require(getattr(arguments[0], "_tunnel_host", None) or getattr(arguments[0], "host", None))
 
 
 def _require_name(host: Any) -> None:
     # Libraries look up this computer's own name to say who they are. A connection to its address is still checked.
     if host != socket.gethostname():
         _require(host)
+
+
+def _require_http(connection: Any) -> None:
+    _require(getattr(connection, "_tunnel_host", None) or getattr(connection, "host", None))
+
+
+_CHECKS: dict[str, Callable[..., None]] = {
+    **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname"), lambda host, *_: _require_name(host)),
+    **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), _require_address),
+    **dict.fromkeys(("http.client.connect", "http.client.send"), lambda connection, *_: _require_http(connection)),
+}
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _CHECKS:
+        _CHECKS[event](*arguments)
 
 
 @cache

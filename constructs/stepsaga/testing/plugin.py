@@ -45,9 +45,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         options["depth"] = depth
     if metafunc.config.getoption("saga_strict"):
         options["strict"] = True
-    # pytest runs the scenarios here, so its own -x stops at the first violation.
-    if options.pop("fail_fast", False):
-        pytest.fail(f"{metafunc.function.__name__}: use pytest's -x in place of fail_fast=", pytrace=False)
     if _ARGUMENT not in metafunc.fixturenames:
         pytest.fail(f"{metafunc.function.__name__} is marked {_MARK}, so it must take `{_ARGUMENT}`", pytrace=False)
     try:
@@ -70,6 +67,9 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> None:
 
     scenario: Scenario = pyfuncitem.funcargs[_ARGUMENT]  # type: ignore[assignment]
     check, scenarios = pyfuncitem.config.stash[_CHECKS][id(scenario)]
+    if check.has_stopped:
+        pytest.skip("fail_fast: an earlier scenario has failed")
+    check.note(scenario.result)
     if violation := scenario.result.violation:
         pytest.fail(str(violation), pytrace=False)
     gaps = [f"risk of {scenario.result.risk}"] if scenario.result.risk else []
