@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import re
 import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Set, ValuesView
@@ -110,6 +111,12 @@ def changes_between(before: Observation, after: Observation) -> Changes:
 def member_at(part: Part) -> Member | None:
     """Return the member of a list or a set that this part counts, if it counts one."""
     return part[-1] if part and isinstance(part[-1], Member) else None
+
+
+def areas_of(parts: Iterable[Part]) -> frozenset[str]:
+    """Return the first key of each part, if it is a name such as `payments`. An id would differ with every input."""
+    keys = (part[0] for part in parts if part)
+    return frozenset(key for key in keys if isinstance(key, str) and re.fullmatch(r"[A-Za-z_ ]+", key))
 
 
 def describe(parts: Iterable[Part], expected: Observation, found: Observation) -> str:
