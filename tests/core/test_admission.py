@@ -239,3 +239,14 @@ def test_a_repeat_is_compared_with_the_input_wherever_that_is_stored(shop, size)
     with pytest.raises(KeyConflict, match="other input"):
         local.run({"total": "59.91", "text": "x" * size}, key="k")
     assert shop.log == ["a"]
+
+
+def test_a_field_that_is_given_by_another_of_its_names_makes_another_input(shop):
+    class Tipped(BaseModel, populate_by_name=True):
+        id: str
+        tip_cents: int = Field(0, alias="tipCents")
+
+    local = LocalRunner(Saga("s", input=Tipped, key="id", steps=[shop.step("a")]))
+    local.run({"id": "1"})
+    with pytest.raises(KeyConflict):
+        local.client.start({"id": "1", "tip_cents": 500})

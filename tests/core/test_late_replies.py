@@ -132,3 +132,20 @@ def test_late_replies_add_little_to_a_record_and_a_success_still_counts(shop):
     local.client.reply(shop.token, YES)
     notes = local.finish("o-1").steps[0].notes
     assert (sum(len(note.text) for note in notes) < 1_000, shop.undone_with) == (True, [None, YES])
+
+
+def test_a_success_after_an_operators_verdict_is_noted_once(shop):
+    local = stuck_on_the_pivot(shop)
+    local.client.resolve("o-1", "transfer", "done", note="paid by hand", result={"of": "hand"})
+    local.client.resume("o-1")
+    assert [local.client.reply(shop.token, YES) for _ in range(2)] == ["late", "late"]
+    run = local.finish("o-1")
+    noted = [note.text for note in run.steps[-1].notes if note.kind == "late reply"]
+    assert (run.results["transfer"].of, noted) == ("hand", ['succeeded with {"of":"yes"}'])
+
+
+def test_a_verdict_cannot_replace_a_late_result(shop):
+    local = stuck_on_the_pivot(shop)
+    local.client.reply(shop.token, YES)
+    with pytest.raises(Refused, match="a reply has given transfer its result"):
+        local.client.resolve("o-1", "transfer", "done", note="paid by hand", result={"of": "hand"})

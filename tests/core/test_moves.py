@@ -1,9 +1,10 @@
 """Moving a stuck run to another version of its saga."""
 
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, Field, create_model
 
 from stepsaga import (
     Context,
@@ -403,3 +404,51 @@ def test_a_decision_that_fails_in_another_way_after_a_resume_reports_its_new_fai
     errors.pop()
     local.client.resume("o-1")
     assert str(local.finish("o-1").stuck_on) == "when b: KeyError: 'second'"
+
+
+@pytest.mark.parametrize(
+    ("field", "word", "difference"),
+    [
+        ((bool, True), lambda s, model: when(ref(model).added, s.step("x")), "a ref would read as None"),
+        ((str, Field(default_factory=lambda: uuid4().hex)), lambda s, model: [], "default may vary"),
+        ((bool, True), lambda s, model: [], None),
+        ((bool | None, None), lambda s, model: when(ref(model).added, s.step("x")), None),
+    ],
+)
+def test_a_new_field_must_have_one_value_for_every_reader(field, word, difference):
+    local, model = stuck(forward), create_model("Later", __base__=Order, added=field)
+
+    def steps(s):
+        return [*forward(s), word(s, model)]
+
+    if difference:
+        assert difference in refusal(local, steps, input=model)
+    else:
+        assert moved(local, steps, input=model)[0].status == "completed"
+
+
+def test_a_step_that_has_run_cannot_join_an_attempt_that_the_run_has_left():
+    def steps(s, is_inside):
+        wallet, charge = s.steps(["wallet", "charge"])
+        body, after = ([wallet, charge], []) if is_inside else ([wallet], [charge])
+        return [attempt(body, on={Declined: []}), after, pivot(s.step("p")), s.step("z")]
+
+    local = stuck(lambda s: steps(s, False), {"wallet": Declined(), "z": Declined()})
+    assert "charge has run, and is now in 'attempt wallet'" in refusal(local, lambda s: steps(s, True))
+
+
+def test_a_new_ending_cannot_come_before_a_step_whose_outcome_is_open():
+    local = stuck(forward, {"z": OSError()})
+    steps = lambda s: [*forward(s)[:3], when(BIG, [s.step("card"), end("card")]), s.step("z")]  # noqa: E731
+    assert "may end the run before z" in refusal(local, steps)
+    local.client.resolve("o-1", "z", "not_done", note="looked")
+    assert moved(local, steps)[0].outcome == "card"
+
+
+def test_a_moved_run_takes_the_new_lock_before_it_compensates():
+    local, shop = stuck(lambda s: s.steps("abz"), GOING_BACK), Shop()
+    local.deploy(saga(*shop.steps("ab"), wait(100), shop.step("z"), lock=ref(Order).total))
+    local.start({"id": "other"})
+    local.advance(10)
+    local.client.resume("o-1", code="latest")
+    assert (local.finish("o-1").status, shop.log) == ("compensated", ["a", "b", "z", "-b", "-a"])

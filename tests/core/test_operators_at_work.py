@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepsaga import Retry, Saga, SagaError, for_each, pivot, ref, when
+from stepsaga import Refused, Retry, Saga, SagaError, attempt, end, for_each, pivot, ref, when
 from stepsaga.testing import faults
 from support.tally import ORDER, Declined, Order, lines, runner
 
@@ -90,3 +90,39 @@ def test_a_chain_that_goes_on_past_a_failure_keeps_to_compensate_after(shop, nes
     assert (run.stuck_on.step, run.compensated) == ("goods", ["first"])
     local.client.resume("o-1")
     assert local.finish("o-1").compensated == ["first", "goods", "n.charge" if nested else "charge"]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda s: [pivot(s.step("a")), s.step("y")],
+        lambda s: [pivot(s.step("p")), s.step("a"), when(ref(Order).total > 1, s.step("y"))],
+        lambda s: [pivot(s.step("p")), when(ref(Order).total > 1, s.step("a"), s.step("y"))],
+        lambda s: [pivot(s.step("p")), attempt(s.step("a"), on={Declined: s.step("y")})],
+        lambda s: [pivot(s.step("p")), s.step("a"), when(ref(Order).total > 1, end("early")), s.step("y")],
+    ],
+)
+def test_a_step_that_the_run_may_never_reach_cannot_be_resolved(shop, steps):
+    local = runner(*steps(shop))
+    local.run(ORDER, fail={"a": OSError()})
+    with pytest.raises(Refused, match=r"may never reach y|may take a path without y"):
+        local.client.resolve("o-1", "y", "done", **BY_HAND)
+
+
+def test_a_step_on_the_path_that_was_chosen_can_be_resolved_before_it_has_begun(shop):
+    local = runner(pivot(shop.step("p")), when(ref(Order).total > 1, shop.steps("ay"), end("early")))
+    local.run(ORDER, fail={"a": Declined()})
+    local.client.resolve("o-1", "y", "done", **BY_HAND)
+    local.client.resume("o-1")
+    assert (local.finish("o-1").status, shop.log) == ("completed", ["p", "a"])
+
+
+@pytest.mark.parametrize("options", [{}, {"forward_only": True}])
+def test_a_rejection_after_an_unknown_outcome_takes_no_other_way_of_paying(shop, options):
+    first = shop.step("ship") if options else pivot(shop.step("ship"))
+    local = runner(first, attempt(shop.step("wallet"), on={Declined: shop.step("card")}), **options)
+    run = local.run(ORDER, fail={"wallet": [faults.CrashAfterEffect(), Declined()]})
+    assert (run.status, run.stuck_on.step, shop.log) == ("stuck", "wallet", ["ship", "wallet"])
+    local.client.resolve("o-1", "wallet", "done", **BY_HAND)
+    local.client.resume("o-1")
+    assert (local.finish("o-1").status, shop.log) == ("completed", ["ship", "wallet"])

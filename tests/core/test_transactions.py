@@ -41,6 +41,17 @@ def test_the_lock_is_held_while_stuck_and_waited_for_up_to_a_limit(shop):
     assert local.run({"id": "third"}).status == "completed"
 
 
+@pytest.mark.parametrize(
+    "lock", [ref(Order).total, [ref(Order).total, "x"], {"a b": ref(Order).total}], ids=["ref", "list", "dict"]
+)
+def test_equal_entities_share_a_lock(shop, lock):
+    local = runner(shop.step("a"), wait(30), shop.step("b"), lock=lock)
+    local.start({"id": "first", "total": "59.90"})
+    local.start({"id": "second", "total": "59.9"})
+    local.finish("second")
+    assert [run for run, _ in spans(shop)] == ["first", "first", "second", "second"]
+
+
 class OutOfStock(Rejected):
     pass
 

@@ -23,6 +23,10 @@ class _Progress(NamedTuple):
     """One that the run has done or decided."""
     ends: bool = False
     """Whether the path leads to an `end`."""
+    may_end: str | None = None
+    """A word in it that is still to be decided, and one of whose paths has an `end`."""
+    unsettled: str | None = None
+    """A step in it that may have had an effect, and is not done."""
 
 
 class Comparison:
@@ -77,6 +81,9 @@ class Comparison:
             if record.may_have_effect or is_pivot:
                 yield f"{name} has run, and is no longer a step; if it was renamed, add renamed_from={name!r}"
             return
+        before = self._before.get(name)
+        if self._is_forward and record.status in ("rejected", "compensated") and before and before.phase != step.phase:
+            yield f"{name} is recorded as {record.status}, and has moved past the pivot, where it would have to succeed"
         if is_pivot and step.phase != "pivot":
             yield f"{name} is the run's pivot, and is no longer the pivot"
         is_committed = header.status in ("committing", "completed") or record.name == header.pivot
@@ -120,7 +127,11 @@ class Comparison:
         return step.json_schema if step.returns else _NO_RESULT
 
     def _check_value(self, what: str, stored: str | None, schema: str | None) -> None:
-        if schema and stored is not None and (problem := misfit(self._journal.fetch(stored), schema)):
+        if (
+            schema
+            and stored is not None
+            and (problem := misfit(self._journal.fetch(stored), schema, self._version.fields_in_refs))
+        ):
             self._found.append(f"{what} does not fit its new type: {problem}")
 
     def _mark(self, word: str, index: str) -> str | None:
@@ -145,20 +156,27 @@ class Comparison:
         decision = self._mark(node.name, index)
         if node.primitive == "guard" and decision in (None, KEPT):
             body = self._follow(node.children[0], index, replayed)
-            return self._in_order(
-                iter([body, _Progress(None, node.name) if decision else _Progress(node.name)]), replayed
-            )
+            return self._in_order(iter([body, _Progress(passed=node.name) if decision else _undecided(node)]), replayed)
         if decision is None:
-            return _Progress(pending=node.name)
+            return _undecided(node)
         inside = _Progress()
         if node.primitive == "loop":
             inside = self._loop(node, index, int(decision), replayed)
         elif node.primitive == "control" and node.children:
             inside = self._path(node, int(decision), index, replayed)
         elif node.primitive == "guard":
-            self._follow(node.children[0], index, replayed=False)
+            self._abandoned(node, index)
             inside = self._path(node, int(decision) + 1, index, replayed)
         return inside._replace(passed=inside.passed or node.name)
+
+    def _abandoned(self, guard: Outline, index: str) -> None:
+        """Follow the body of an attempt that has taken another path. A replay undoes or skips every step in it."""
+        self._follow(guard.children[0], index, replayed=False)
+        if before := self._before.get(guard.name):
+            added = {s.name for s in guard.children[0].steps()} - {s.name for s in before.children[0].steps()}
+            for record in self._records.values() if added else ():
+                if record.step in added and record.may_have_effect:
+                    self._found.append(f"{record.step} has run, and is now in '{guard.name}', which the run has left")
 
     def _step(self, step: Outline, index: str) -> _Progress:
         self._visited.add(name := record_name(step.name, index))
@@ -166,13 +184,16 @@ class Comparison:
             return _Progress(pending=step.name)
         is_done = record.status == "done"
         is_passed = (is_done and record.attempts) or name == self._header.pivot or record.lease > self._journal.now()
-        return _Progress(None if is_done else step.name, step.name if is_passed else None)
+        unsettled = step.name if record.may_have_effect and not is_done else None
+        return _Progress(None if is_done else step.name, step.name if is_passed else None, unsettled=unsettled)
 
     def _in_order(self, parts: Iterator[_Progress], replayed: bool) -> _Progress:
         whole = _Progress()
         for part in parts:
             if replayed and whole.pending and part.passed:
                 self._found.append(f"{whole.pending} comes before {part.passed}, which the run has already reached")
+            if replayed and whole.may_end and part.unsettled:
+                self._found.append(f"'{whole.may_end}' may end the run before {part.unsettled}, whose outcome is open")
             whole = _together([whole, part])
             if part.ends:
                 return whole._replace(ends=True)
@@ -219,7 +240,14 @@ def _together(parts: list[_Progress]) -> _Progress:
     return _Progress(
         next((part.pending for part in parts if part.pending), None),
         next((part.passed for part in parts if part.passed), None),
+        may_end=next((part.may_end for part in parts if part.may_end), None),
+        unsettled=next((part.unsettled for part in parts if part.unsettled), None),
     )
+
+
+def _undecided(word: Outline) -> _Progress:
+    has_end = any(node.primitive == "end" for node in word.walk())
+    return _Progress(pending=word.name, may_end=word.name if has_end else None)
 
 
 def named_nodes(outline: Outline) -> list[Outline]:

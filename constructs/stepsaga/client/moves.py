@@ -90,7 +90,11 @@ class Move:
             return header  # Its first execution pins it, and applies what only a definition knows.
         earlier = header.moved_from[:-1] if is_taken_back else [*header.moved_from, header.definition]
         return header.replace(
-            definition=self._target.at.definition, repinned=True, moved_from=earlier[-_REMEMBERED_MOVES:]
+            definition=self._target.at.definition,
+            repinned=True,
+            moved_from=earlier[-_REMEMBERED_MOVES:],
+            # The target may lock another entity, and a run that is rolling back would not otherwise take its lock.
+            needs_lock=self._target.at.has_lock,
         )
 
 

@@ -12,6 +12,8 @@ from stepsaga.protocol.wire import Outline
 
 Verdict = Literal["done", "not_done", "compensated"]
 
+_CHOOSING = ("control", "guard")
+
 
 def find(journal: Journal, outline: Outline | None, name: str, index: str) -> tuple[Outline | None, Record]:
     """Return a step as the run's own version has it, and its record. `outline` is None if that version is deleted."""
@@ -26,12 +28,39 @@ def find(journal: Journal, outline: Outline | None, name: str, index: str) -> tu
         raise SagaError(f"{name} is inside {step.depth} for_each, so it needs that many item numbers")
     if step.phase != "after":
         raise Refused(f"{name} was never claimed, so it had no effect; resume the run")
-    loops = [node for node in outline.walk() if node.primitive == "loop" and step in node.steps()]
-    for depth, (loop, item) in enumerate(zip(loops, positions(index), strict=True)):
-        (count,) = journal.read(ValueItem, mark_name(loop.name, outer(index, depth)))
-        if item < 0 or (count and item >= int(count.value or 0)):
-            raise SagaError(f"{loop.name} has no item {item}; items are numbered from 0")
+    pivot = journal.read(Record, journal.header.pivot)[0] if journal.header.pivot else None
+    if not (journal.header.status == "committing" and (pivot is None or pivot.status == "done")):
+        raise Refused(f"the run has not passed its pivot, so it may never reach {name}")
+    _refuse_unless_on_path(journal, outline, step, index)
     return step, record or Record.unclaimed(name, index)
+
+
+def _refuse_unless_on_path(journal: Journal, node: Outline, step: Outline, index: str, depth: int = 0) -> None:
+    """Raise unless the run is sure to reach a step that has not begun. `node` is a part of the saga that holds it."""
+
+    def decision(word: Outline) -> int | None:
+        (stored,) = journal.read(ValueItem, mark_name(word.name, outer(index, depth)))
+        return int(stored.value) if stored and stored.value else None
+
+    if node is step:
+        return
+    position = next(i for i, child in enumerate(node.children) if any(inner is step for inner in child.walk()))
+    is_sure = True
+    if node.primitive == "sequence":
+        # A decision that is yet to be made may end the run before the step.
+        earlier = [word for child in node.children[:position] for word in child.walk() if word.primitive in _CHOOSING]
+        is_sure = all(decision(word) is not None for word in earlier if any(n.primitive == "end" for n in word.walk()))
+    elif node.primitive == "control":
+        is_sure = decision(node) == position
+    elif node.primitive == "guard":
+        is_sure = decision(node) == (position - 1 if position else None)
+    elif node.primitive == "loop":
+        item, count = positions(index)[depth], decision(node)
+        if item < 0 or (count is not None and item >= count):
+            raise SagaError(f"{node.name} has no item {item}; items are numbered from 0")
+    if not is_sure:
+        raise Refused(f"the run may take a path without {step.name}; resume it, and resolve the step if it is reached")
+    _refuse_unless_on_path(journal, node.children[position], step, index, depth + (node.primitive == "loop"))
 
 
 def refuse_if_owed_by_hand(journal: Journal) -> None:
@@ -64,7 +93,7 @@ def resolve(
         and record.secret
         and (record.late or replies.close_reply(journal, record).value is not None)
     ):
-        advice = "undo it, and resolve it as compensated" if back else "resume the run, or resolve it as done"
+        advice = "undo it, and resolve it as compensated" if back else "resume the run"
         raise Refused(f"a reply has said that {record.step} succeeded; {advice}")
 
     if verdict == "compensated":
@@ -78,9 +107,11 @@ def resolve(
             "resolve as done in a rollback", result=journal.offload(result) if result else record.result
         )
     else:
+        if record.late:
+            raise Refused(f"a reply has given {record.step} its result; resume the run, which takes that result")
         if result is None and step and step.returns:
             raise Refused(f"later steps may read the result of {record.step}; give its result too")
-        changed = record.after("resolve as done", result=journal.offload(result or "null"), ended_at=now, late=False)
+        changed = record.after("resolve as done", result=journal.offload(result or "null"), ended_at=now)
 
     remark = Remark(at=now, kind="resolved", text=clipped(f"{verdict}: {note}"))
     changed = changed.with_remark(remark, failure=None, lease=0)

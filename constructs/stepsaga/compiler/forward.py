@@ -182,8 +182,7 @@ class Forward:
             then = self._add(f"Collect {node.name}", builder.invoke(collect, comment, then, catchers, **own))
             listen = plan.PauseUntilWoken(f"Await {node.name}", "Waits for the reply.", operations.Listen(step=rules))
             then = self._stage(listen, node, then)
-            irreversible = node.phase != "before" and not (step.read_only or step.no_undo)
-            callback = operations.Callback(node.reply_within, types.schema_of(node.returns), irreversible)
+            callback = operations.Callback(node.reply_within, types.schema_of(node.returns), node.is_irreversible)
             act = act.replace(callback=callback, keep=False, ends=None)
         patient = node.phase != "before"
         state = builder.invoke(act, f"Runs {call.name}.", then, catchers, retry=call.retry, patient=patient, **own)
@@ -251,8 +250,14 @@ class Forward:
         undo = Chain(builder, self.block, self.halt, self.depth, attempt=node.name).sequence(node.body, paths)
         after = self.state_for(then, node)
         steps = [step.name for step in plan.steps_in(node.body)]
+        irreversible = [step.name for step in plan.steps_in(node.body) if step.is_irreversible]
         diverting = builder.invoke(
-            operations.Divert(name=node.name, paths=list(map(operations.ErrorPath, node.errors)), steps=steps),
+            operations.Divert(
+                name=node.name,
+                paths=list(map(operations.ErrorPath, node.errors)),
+                steps=steps,
+                irreversible=irreversible,
+            ),
             "Records the path for the error, after which the attempt's steps are undone.",
             undo,
             [

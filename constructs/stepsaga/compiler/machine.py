@@ -22,7 +22,7 @@ from stepsaga.language.plan import Node, StepNode, steps_in
 from stepsaga.protocol import operations, signals, wire
 from stepsaga.protocol.codec import Wire
 from stepsaga.protocol.conditions import Predicate
-from stepsaga.protocol.sources import StepResult
+from stepsaga.protocol.sources import Part, StepResult
 from stepsaga.protocol.wire import Placeholder
 
 # A request to Step Functions may have 1 MiB, and carries the definition as an escaped string. Substitutions are longer
@@ -94,9 +94,10 @@ def _deployment(builder: Builder, is_private: bool, outbox: bool) -> wire.Deploy
     )
     address = wire.Address(saga.name, table, bucket, definition, is_private, outbox, has_lock=saga.lock is not None)
     opening = wire.Opening(saga.code.shape(saga.input), saga.key, saga.deadline, saga.forward_only)
-    return wire.Deployment(
-        address, queue, express, logs, opening, outline_of(saga, builder.ranks), wire.DEFINITION_VERSION
-    )
+    readers: list[Wire] = [*(state.operation for state in builder.invocations), *filter(None, [saga.lock])]
+    named = {name for reader in readers for part in reader.find(Part) for name in part.path if isinstance(name, str)}
+    outline = outline_of(saga, builder.ranks)
+    return wire.Deployment(address, queue, express, logs, opening, outline, wire.DEFINITION_VERSION, sorted(named))
 
 
 def _unfit_for_express(builder: Builder, where: str) -> Iterator[Problem]:
@@ -163,7 +164,7 @@ def _open_run(forward: Forward, start: str, deployment: wire.Deployment) -> str:
     saga = forward.builder.plan
     first = saga.body.nodes[0]
     if saga.lock:
-        lock = operations.TakeLock(name="lock", entity=saga.lock, patience=saga.lock_wait)
+        lock = operations.TakeLock(name="lock", entity=saga.lock, patience=saga.lock_wait, json_schema=saga.lock_schema)
         start = forward.control("Take lock", lock, "Takes the lock, or waits for its holder.", first, start)
         state = forward.invocation(start)
         state.patient_retriers.insert(0, polling(signals.Locked, saga.lock_wait, polls=100))

@@ -85,9 +85,9 @@ def admit(opening: Opening, text: str, annotation: Any) -> Admitted:
 
     def equals(stored: str) -> bool:
         has_decimals = annotation is None or any(node["type"] == "decimal" for node in core_nodes(annotation))
-        tree = unset.parse(stored)
+        tree, own_tree = unset.parse(stored), unset.parse(normal)
         first, second = (
-            spelled(canonical(without_generated(each, tree, given), schema, has_decimals))
+            spelled(canonical(without_generated(each, tree, own_tree), schema, has_decimals))
             for each in (types.plain(stored), value)
         )
         return first == second

@@ -124,8 +124,10 @@ def note_late_success(journal: Journal, record: Record, reply: ValueItem) -> boo
 
     Returns False if the record or the header has changed meanwhile.
     """
-    if record.late or record.status == "done":
+    if record.late:
         return True
+    if record.status == "done":
+        return _note_success_after_verdict(journal, record, reply)
     header = journal.header
     remark = Remark(at=journal.now(), kind="late reply", text="succeeded")
     changed = record.after("succeed late").with_remark(remark, late=True, result=reply.value)
@@ -143,6 +145,15 @@ def note_late_success(journal: Journal, record: Record, reply: ValueItem) -> boo
         header = _owing(header)
     # The header is rewritten even if it is the same, so that whoever is closing the run reads the records again.
     return journal.try_write({record.name: changed}, header=header)
+
+
+def _note_success_after_verdict(journal: Journal, record: Record, reply: ValueItem) -> bool:
+    """Note a success for a step that an operator has resolved as done. Only they can tell if it is a second one."""
+    # A step that took a late reply as its result, or whose success is noted already, has a late reply last.
+    if not record.remarks or record.remarks[-1]["kind"] != "resolved":
+        return True
+    remark = Remark(at=journal.now(), kind="late reply", text=signals.clipped(f"succeeded with {reply.value}"))
+    return journal.try_write({record.name: record.with_remark(remark)})
 
 
 def _owing(header: Header) -> Header:

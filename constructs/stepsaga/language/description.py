@@ -1,8 +1,11 @@
 """Description to plan: a whole saga, and the checks on its options."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from types import GenericAlias
 from typing import Any, Literal
+
+from pydantic import Field, create_model
 
 from stepsaga.errors import SagaError
 from stepsaga.language.control_flow.nested import Nested, output_of
@@ -95,11 +98,13 @@ def _plan_of(saga: SagaDescription) -> Plan:
 
     resolver.check_renames()
     output, output_type = output_of(saga, resolver, after)
-    key = lock = None
+    key = lock = lock_schema = None
     with reporting(resolver.reporter(saga, "key: ")):
         key = _key_path(saga.key, start.scope)
     with reporting(resolver.reporter(saga, "lock: ")):
         lock = _locked_entity(saga.lock, start.scope)
+        if any(start.scope.find(named)[1] not in (str, int) for named in refs_in(saga.lock)):
+            lock_schema = types.schema_of(_type_of(saga.lock, start.scope))
     if resolver.problems:
         raise SagaError(*resolver.problems)
     return Plan(
@@ -112,6 +117,7 @@ def _plan_of(saga: SagaDescription) -> Plan:
         forward_only=saga.forward_only,
         deadline=limits.get("deadline"),
         lock=lock,
+        lock_schema=lock_schema,
         lock_wait=limits.get("lock_wait", 0),
         holds_order=saga.on_compensation_failure == "hold",
         committed=frozenset(resolver.committed),
@@ -127,6 +133,20 @@ def _key_path(key: object, scope: Scope) -> list[str | int] | None:
     if types.split_optional(kind)[1] or types.has_fields(kind) or (kind is not Any and types.item_type(kind)):
         raise SagaError(f"{key!r} is {types.show(kind)}; name a field that always holds text or a number")
     return list(source.path) if isinstance(source, Part) else []
+
+
+def _type_of(template: object, scope: Scope) -> Any:
+    """Return the type of a ref, or of dicts and lists of refs and constants."""
+    if isinstance(template, Ref):
+        return scope.find(template)[1]
+    if isinstance(template, Mapping):
+        fields: Any = {
+            f"f{n}": (_type_of(inner, scope), Field(alias=str(key))) for n, (key, inner) in enumerate(template.items())
+        }
+        return create_model("Entity", **fields)
+    if isinstance(template, list | tuple):
+        return GenericAlias(tuple, tuple(_type_of(inner, scope) for inner in template))
+    return Any
 
 
 def _locked_entity(lock: object, scope: Scope) -> Source | None:

@@ -79,6 +79,11 @@ class StepNode(Node):
     rejected_when: Condition | None = None
     failed_when: Condition | None = None
 
+    @property
+    def is_irreversible(self) -> bool:
+        """Whether nothing undoes its effect, and it does not declare that harmless."""
+        return self.phase != "before" and not (self.step.read_only or self.step.no_undo)
+
 
 @dataclass(eq=False, kw_only=True)
 class WordNode(Node):
@@ -221,6 +226,8 @@ class Plan:
     forward_only: bool
     deadline: int | None
     lock: Source | None
+    lock_schema: str | None
+    """The JSON Schema of the locked entity, unless it is made of text and whole numbers alone."""
     lock_wait: int
     holds_order: bool
     """Whether a compensation that gives up keeps the earlier ones from running."""

@@ -199,6 +199,8 @@ class TakeLock(WordOperation, tag="lock"):
     entity: Source
     patience: int
     """For how many seconds from its start the run waits for the lock."""
+    json_schema: str | None = None
+    """The entity's, if equal entities can be spelled in several ways, as decimals and times can."""
 
 
 class Choose(WordOperation, tag="choose"):
@@ -241,6 +243,8 @@ class Divert(WordOperation, tag="divert"):
     paths: Sequence[ErrorPath]
     steps: Sequence[str]
     """The steps of the body."""
+    irreversible: Sequence[str] = ()
+    """Those of them that nothing undoes, and whose effect is not declared harmless."""
 
 
 class RollBack(Operation, tag="roll_back"):

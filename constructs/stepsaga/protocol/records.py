@@ -130,7 +130,7 @@ class Header(Stored):
     owing: bool = False
     """A late success is owed a compensation, so the run is not finished even when it has had its ending."""
     needs_lock: bool = False
-    """A late reply has reopened the run, and another run may have taken the saga's lock since it closed."""
+    """The run may not hold the saga's lock, because a late reply has reopened it or an operator has moved it."""
     recoveries: int = 0
     """How many executions have been started after the first."""
     stalls: int = 0

@@ -178,6 +178,8 @@ class Deployment(Wire):
     outline: Outline
     version: int = 1
     """The `DEFINITION_VERSION` of the release that compiled it."""
+    fields_in_refs: Sequence[str] = ()
+    """The name of every field that a ref reads."""
 
     @classmethod
     def parse(cls, data: Mapping[str, Any]) -> Self:

@@ -19,7 +19,8 @@ from stepsaga.runtime import rollback
 from stepsaga.runtime.code import finished, is_failure
 from stepsaga.runtime.dispatch import perform
 from stepsaga.runtime.invocation import Invocation
-from stepsaga.serialization import types, unset
+from stepsaga.serialization import schemas, types, unset
+from stepsaga.serialization.equality import canonical, spelled
 
 
 class Undecidable(Exception):
@@ -134,7 +135,13 @@ def sleep(operation: Sleep, invocation: Invocation) -> None:
 
 
 def _entity(operation: TakeLock, invocation: Invocation) -> str:
-    return unset.without_marks(invocation.values.text(operation.entity))
+    """Return the name of the lock, which is the same for all equal entities."""
+    text = unset.without_marks(invocation.values.text(operation.entity))
+    if text == NULL:
+        raise Undecidable(invocation.failure(ValueError("there is no value to lock on")))
+    if operation.json_schema is None:
+        return text
+    return spelled(canonical(from_json(text), schemas.parse(operation.json_schema)))
 
 
 @perform.register
@@ -170,6 +177,20 @@ def keep(operation: Keep, invocation: Invocation) -> None:
         raise signals.GoingBack("the attempt has taken another path")
 
 
+def error_names(operation: Divert, invocation: Invocation, failure: Failure) -> set[str]:
+    """Return the names by which an attempt's paths may match a failure.
+
+    A path for a rejection relies on the step having had no effect. After an attempt of unknown outcome that is not
+    so, and from the pivot on nothing undoes the step, so only a path for any exception may be taken.
+    """
+    names = {failure.error, *failure.kinds, "Exception"}
+    if "Rejected" in names and failure.step and failure.step in operation.irreversible:
+        record = invocation.journal.record(failure.step, "".join(f"{item}#" for item in failure.index))
+        if record and record.may_have_effect:
+            return {"Exception"}
+    return names
+
+
 @perform.register
 def divert(operation: Divert, invocation: Invocation) -> None:
     """Record the path for the error of an attempt's body. From then on, none of the body's steps can be claimed."""
@@ -181,7 +202,7 @@ def divert(operation: Divert, invocation: Invocation) -> None:
         raise signals.Failed("an inner attempt could not be undone")
     if mark is None:
         failure = rollback.explain(invocation, invocation.state["error"], operation.steps)
-        names = {failure.error, *failure.kinds, "Exception"}
+        names = error_names(operation, invocation, failure)
         path = next((i for i, path in enumerate(operation.paths) if not names.isdisjoint(path.errors)), None)
         if path is None or failure.error in rollback.STEERING:
             raise signals.Failed(f"no path is declared for {failure.error}")

@@ -74,7 +74,7 @@ def without_generated(value: Any, stored: Any, given: Any) -> Any:
     Args:
         value: The whole input of either start.
         stored: The first start's input, as a tree from `unset.parse`.
-        given: The second start's input as its caller wrote it, before any default was filled in.
+        given: The second start's input, as such a tree too.
     """
     if isinstance(value, list) and isinstance(stored, list) and isinstance(given, list):
         is_aligned = len(value) == len(stored) == len(given)
@@ -87,5 +87,5 @@ def without_generated(value: Any, stored: Any, given: Any) -> Any:
         is_filled = isinstance(inner, list | dict) and inner
         if key in stored or key in given or is_filled:
             first = stored.get(key, stored.get(unset.marked(key)))
-            kept[key] = without_generated(inner, first, given.get(key, {}))
+            kept[key] = without_generated(inner, first, given.get(key, given.get(unset.marked(key))))
     return kept

@@ -72,7 +72,8 @@ class Operator:
             if entry.status != "not started" and self._random.random() < chance:
                 self._judge(key, entry, steps[entry.step])
         if chance and run.committed and self._random.random() < 0.7:
-            self._work_ahead(key, design, {entry.step for entry in owed if entry.status == "not started"})
+            done = {step.step for step in run.steps if step.status == "done"}
+            self._work_ahead(key, design, {entry.step for entry in owed if entry.status == "not started"}, done)
 
     def _judge(self, key, entry, step):
         effect = Effect(key, step.effect, entry.index)
@@ -86,14 +87,14 @@ class Operator:
             self._provider.undo(effect)
             self._use("resolve", key, entry.step, "compensated", **options)
 
-    def _work_ahead(self, key, design, not_started):
+    def _work_ahead(self, key, design, not_started, done):
         """Do by hand a step that the run is sure to reach, and tell the journal only some time later."""
         pivot = design.steps[design.pivot]
         ahead = [(node, ()) for node in design.steps[design.pivot + 1 :] if isinstance(node, StepDesign)]
         for loop in (node for node in design.steps[design.pivot + 1 :] if getattr(node, "kind", "") == "for_each"):
             ahead += [(node, (self._random.choice(ITEMS),)) for node in loop.parts[0] if isinstance(node, StepDesign)]
         ahead = [(step, index) for step, index in ahead if step.name in not_started]
-        if ahead and self._provider.live[Effect(key, pivot.effect, ())] and pivot.kind != "callback":
+        if ahead and pivot.name in done:
             step, index = self._random.choice(ahead)
             self._provider.take_effect(Effect(key, step.effect, index))
             self._provider.seen["steps done by hand"] += 1
