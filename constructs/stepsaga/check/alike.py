@@ -41,7 +41,9 @@ class AlikeSteps:
         body = options.saga.plan.body
         self._kinds = {} if _sees_more_than_calls(options) else dict(_kinds_in(body))
         """For each step that the rules apply to, a value that is equal for steps with the same options."""
-        self._is_all_in_turn = len(self._kinds) == len(plan.steps_in(body))
+        # How a rollback is cut short can decide whether an attempt still takes its other path.
+        has_attempt = any(isinstance(node, plan.GuardNode) for node in plan.walk(body))
+        self._is_all_in_turn = len(self._kinds) == len(plan.steps_in(body)) and not has_attempt
         self._stand_ins: defaultdict[frozenset[str], list[Faults]] = defaultdict(list, {frozenset(): [()]})
         """The scenarios with no outside fault, by the steps that they strike."""
         self._singles: list[Faults] = []
