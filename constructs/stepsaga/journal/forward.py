@@ -77,9 +77,9 @@ def require_forward(journal: Journal) -> None:
     if header.status == "running" and header.deadline and journal.now() > header.deadline:
         backward.begin_rollback_if_running(journal, backward.DEADLINE_EXCEEDED)
         header = journal.header
-    if header.is_rolling_back and journal.unsaved:
+    if journal.unsaved and header.is_rolling_back:
         header = journal.refresh()
-    if header.is_rolling_back or (header.closed and header.owing):
+    if header.is_rolling_back or (header.owing and header.closed):
         journal.save()
         raise signals.GoingBack("the run is being undone")
 
@@ -92,11 +92,12 @@ def next_attempt(journal: Journal, step: StepRules, index: str, previous: Record
     if previous is None:
         previous = Record.unclaimed(step.name, index)
     is_sent_anew = previous.status == "released" and previous.attempts > 0
+    now = journal.now()
     return previous.after(
         "claim",
-        started_at=previous.started_at or journal.now(),
-        first_sent_at=journal.now() if is_sent_anew else previous.first_sent_at,
-        lease=journal.now() + lease,
+        started_at=previous.started_at or now,
+        first_sent_at=now if is_sent_anew else previous.first_sent_at,
+        lease=now + lease,
         rank=step.rank,
         door=step.next_step,
         uncertain=is_uncertain(previous),
@@ -133,7 +134,7 @@ def claim(
         The stored record, and whether this call stored it. If it did not, the step is done or is awaiting its reply.
     """
     name = record_name(step.name, index)
-    decided = attempt_decisions(step, index)
+    decided = attempt_decisions(step, index) if step.guards else []
     while True:
         require_forward(journal)
         if journal.header.closed:

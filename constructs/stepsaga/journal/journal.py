@@ -6,7 +6,7 @@ This module knows how to write safely. The rules about what may be written are i
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from stepsaga.errors import SagaError, UnknownRun
 from stepsaga.journal.renames import to_current, to_stored
@@ -20,7 +20,7 @@ S = TypeVar("S", bound=Stored)
 INLINE_BYTES = 8_000
 # Several copies of a value must fit a small function's memory while it is validated.
 MOST_BYTES = 16 * 2**20
-_TRIES = 3
+_TRIES_LEFT = (2, 1, 0)
 
 
 class Environment(Protocol):
@@ -40,6 +40,20 @@ class Environment(Protocol):
         """Return what makes a new run's idempotency keys its own. It is random on AWS, and repeatable in local runs."""
 
 
+class _ReadOnFirstUse:
+    """`Journal.header` until it is set. Unlike a property, it costs nothing from then on.
+
+    Before Python 3.12, `cached_property` would make the threads of a process take turns at the read.
+    """
+
+    def __get__(self, journal: "Journal", owner: type) -> Header:
+        return self if journal is None else journal.refresh()
+
+    if TYPE_CHECKING:
+
+        def __set__(self, journal: "Journal", header: Header) -> None: ...
+
+
 class Journal:
     """One run's partition of the progress table.
 
@@ -52,8 +66,12 @@ class Journal:
         run: The run's id, which is its business key unless that is very long.
     """
 
+    header = _ReadOnFirstUse()
+    """The header as it was last seen. It is read on first use, which may raise UnknownRun."""
+
     def __init__(self, environment: Environment, saga: str, run: str) -> None:
         self.environment = environment
+        self.now = environment.now
         self.saga = saga
         self.run = run
         self.partition = partition_of(saga, run)
@@ -67,22 +85,13 @@ class Journal:
         """The headers that this journal stored, and that changed the run's state."""
         self.cached: dict[str, str] = {}
         """The texts of `item:` references that are already known."""
-        self._header: Header | None = None
         self._stored_state: str | None = None
-
-    def now(self) -> int:
-        return self.environment.now()
-
-    @property
-    def header(self) -> Header:
-        """The header as it was last seen. It is read on first use, which may raise UnknownRun."""
-        return self._header or self.refresh()
 
     def refresh(self) -> Header:
         """Bring the header up to date, by storing it if it has unsaved changes and otherwise by reading it."""
-        if self.unsaved and self._header:
+        if self.unsaved:
             self.save()
-            return self._header
+            return self.header
         return self._adopt(self.environment.store.read([(self.partition, HEADER)])[0])
 
     def refresh_with(self, name: str) -> Record | None:
@@ -94,10 +103,10 @@ class Journal:
 
     def assume(self, header: Header) -> Header:
         """Use a header without reading it: one that an earlier state saw, or a new one with no version yet."""
-        self._header = self.join(header) if self.join else header
+        self.header = self.join(header) if self.join else header
         self._stored_state = header.state if header.v else None
-        self.unsaved = is_unsaved(header, self._header)
-        return self._header
+        self.unsaved = is_unsaved(header, self.header)
+        return self.header
 
     def _adopt(self, item: Item | None) -> Header:
         if item is None:
@@ -126,7 +135,8 @@ class Journal:
 
     def stored_name(self, step: str) -> str:
         """Return the name that a step had when its record was first stored."""
-        return to_stored(self.header.renames).word(step)
+        renames = self.header.renames
+        return to_stored(renames).word(step) if renames else step
 
     def current_name(self, stored: str) -> str:
         """Return the name that a step has in the version that the run is on."""
@@ -170,15 +180,21 @@ class Journal:
             Conflict: A condition failed and nothing was stored. If the header had changed, it is now up to date.
         """
         version = self.environment.token()
-        writes = [Write(name, stored.v, stored.item() | {"v": version}) for name, stored in items.items()]
-        header = header or (self._header if self.unsaved else None)
+        writes = []
+        for name, stored in items.items():
+            item = stored.item()
+            item["v"] = version
+            writes.append(Write(name, stored.v, item))
+        header = header or (self.header if self.unsaved else None)
         if header:
             item = {**header.item(), **header.place_in_index(self.saga), "v": version}
             writes.append(Write(HEADER, self.header.v, item))
         elif guarded:
             writes.append(Write(HEADER, self.header.v))
-        writes += [Write(name, None) for name in absent]
-        writes += [Write(record.name, record.v) for record in unchanged]
+        for name in absent:
+            writes.append(Write(name, None))
+        for record in unchanged:
+            writes.append(Write(record.name, record.v))
         try:
             self._commit(writes, version, effects)
         except Conflict as conflict:
@@ -188,9 +204,9 @@ class Journal:
         for stored in items.values():
             stored.v = version
         if header:
-            self._header, self.unsaved = header.replace(v=version), False
-            if header.state != self._stored_state:
-                self._stored_state = header.state
+            self.header, self.unsaved = header.replace(v=version), False
+            if (state := header.state) != self._stored_state:
+                self._stored_state = state
                 self.state_changes.append(header)
 
     def _commit(self, writes: Sequence[Write], version: str, effects: Sequence[Item]) -> None:
@@ -290,7 +306,7 @@ def was_applied(conflict: Conflict, version: str) -> bool:
 
 def commit(store: Store, partition: str, writes: Sequence[Write], version: str, effects: Sequence[Item] = ()) -> None:
     """Apply writes, and try again if the store does not answer. `version` is the new version that they all carry."""
-    for tries_left in reversed(range(_TRIES)):
+    for tries_left in _TRIES_LEFT:
         try:
             store.write(partition, writes, effects)
         except Conflict as conflict:

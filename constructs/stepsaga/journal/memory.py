@@ -44,7 +44,10 @@ class MemoryStore:
 
     def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
         items = self.partitions.get(partition, {})
-        found = {name: items.get(name) for name, expected, _ in writes if items.get(name, _ABSENT)["v"] != expected}
+        found = {}
+        for name, expected, _ in writes:
+            if items.get(name, _ABSENT)["v"] != expected:
+                found[name] = items.get(name)
         if found:
             raise Conflict(found)
         if effects:
@@ -54,7 +57,8 @@ class MemoryStore:
                 self._put(partition, name, item)
 
     def _put(self, partition: str, name: str, item: Item) -> None:
-        items = self.partitions.setdefault(partition, {})
+        if (items := self.partitions.get(partition)) is None:
+            items = self.partitions[partition] = {}
         old, items[name] = items.get(name), item
         if old is None:
             insort(self._names.setdefault(partition, []), name)

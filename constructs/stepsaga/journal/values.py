@@ -5,6 +5,7 @@ Values stay JSON text until a function is called, so nothing is rounded on the w
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
@@ -54,11 +55,15 @@ class Values:
     def __init__(self, journal: Journal, index: str = "", carried: Mapping[str, str] | None = None) -> None:
         self._journal = journal
         self._index = index
-        self._known = dict(carried or {})
-        self.carried = dict(self._known)
+        self._known = {**carried} if carried else {}
+        self.carried = self._known.copy()
         self.own: str | None = None
         self.reply = NULL
-        self.context = Context()
+
+    @cached_property
+    def context(self) -> Context:
+        """The context of the call. It is an empty one, unless an attempt has set its own."""
+        return Context()
 
     def carry(self, name: str, text: str) -> None:
         """Cache the value `text` under the sort key `name`, for later states too. The oldest values make room."""

@@ -44,9 +44,10 @@ class Wire:
     def parse(cls, data: Mapping[str, Any]) -> Self:
         """Read what `data()` wrote. Raises KeyError if a field that has no default is missing."""
         value = object.__new__(cls)
+        fields = value.__dict__
         for name, read, is_required in cls._readers():
             if is_required or name in data:
-                value.__dict__[name] = read(data[name]) if read else data[name]
+                fields[name] = read(data[name]) if read else data[name]
         return value
 
     def data(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ object, or `item:` and the sort key of an item in the same partition.
 import hashlib
 import zlib
 from collections.abc import Sequence
-from typing import Any, Literal, Self, TypedDict, dataclass_transform
+from typing import Any, ClassVar, Literal, Self, TypedDict, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict
 
@@ -44,9 +44,6 @@ class Stuck(BaseModel):
     sent: bool = False
 
 
-_NESTED: list[tuple[str, type[BaseModel]]] = [("failure", Failure), ("stuck", Stuck)]
-
-
 @dataclass_transform(kw_only_default=True)
 class _Fields:
     """An item's attributes. Every default is falsy, stays on the class, and is not stored.
@@ -54,6 +51,11 @@ class _Fields:
     This is not a pydantic model, because a local run copies dozens of items and that took a fifth of its time.
     Attributes that it does not know are kept, since a run's pinned code rewrites items that a newer client wrote.
     """
+
+    _has_default: ClassVar[frozenset[str]] = frozenset()
+
+    def __init_subclass__(cls) -> None:
+        cls._has_default = frozenset(dir(cls))
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__ = fields
@@ -63,21 +65,27 @@ class _Fields:
         check_format(item.get("format"), "a journal item")
         stored = object.__new__(cls)
         stored.__dict__ = item.copy()
-        for name, model in _NESTED:
-            if name in item:
-                setattr(stored, name, model.model_validate(item[name]))
+        if "failure" in item:
+            stored.__dict__["failure"] = Failure.model_validate(item["failure"])
+        if "stuck" in item:
+            stored.__dict__["stuck"] = Stuck.model_validate(item["stuck"])
         return stored
 
     def item(self) -> Item:
-        kind = type(self)
-        item = {name: value for name, value in vars(self).items() if value or not hasattr(kind, name)}
-        for name, _ in _NESTED:
+        item, has_default = self.__dict__.copy(), self._has_default
+        for name, value in self.__dict__.items():
+            if not value and name in has_default:
+                del item[name]
+        for name in ("failure", "stuck"):
             if name in item:
                 item[name] = item[name].model_dump(mode="json", exclude_defaults=True)
         item["format"] = FORMAT
         return item
 
     def replace(self, **changes: Any) -> Self:
+        return self._with(changes)
+
+    def _with(self, changes: dict[str, Any]) -> Self:
         changed = object.__new__(type(self))
         changed.__dict__ = self.__dict__ | changes
         return changed
@@ -155,7 +163,7 @@ class Header(Stored):
     @property
     def finished(self) -> bool:
         """Whether the run has had its ending and owes nothing."""
-        return self.closed and not self.owing
+        return not self.owing and self.closed
 
     @property
     def key_salt(self) -> str:
@@ -169,7 +177,8 @@ class Header(Stored):
 
     def after(self, event: RunEvent, **changes: Any) -> Self:
         """Return the header with the status that follows an event, and with these other changes."""
-        return self.replace(status=next_run_status(self.status, event), **changes)
+        changes["status"] = next_run_status(self.status, event)
+        return self._with(changes)
 
     def without_stuck_flag(self, **changes: Any) -> Self:
         """Return the header of the run set going again. If it was stuck, this begins a new episode."""
@@ -245,7 +254,8 @@ class Record(Stored):
 
     def after(self, event: StepEvent, **changes: Any) -> Self:
         """Return the record with the status that follows an event, and with these other changes."""
-        return self.replace(status=next_step_status(self.status, event), **changes)
+        changes["status"] = next_step_status(self.status, event)
+        return self._with(changes)
 
     @property
     def name(self) -> str:

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import lru_cache
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Literal
 
@@ -18,13 +19,19 @@ def finished(function: Callable[..., Any], result: Any) -> Any:
 
     A decorator can hide from the description that a function is async or a generator.
     """
-    is_future = hasattr(type(result), "add_done_callback")
-    if is_future or isinstance(result, Awaitable | GeneratorType | AsyncGeneratorType):
+    kind: type = type(result)
+    if _is_unfinished(kind):
         if isinstance(result, CoroutineType | GeneratorType):
             result.close()
-        kind = type(result).__name__
-        raise SagaError(f"{function.__name__} returned a {kind}, which nothing runs or waits for; return its value")
+        raise SagaError(
+            f"{function.__name__} returned a {kind.__name__}, which nothing runs or waits for; return its value"
+        )
     return result
+
+
+@lru_cache(maxsize=256)
+def _is_unfinished(kind: type) -> bool:
+    return hasattr(kind, "add_done_callback") or issubclass(kind, Awaitable | GeneratorType | AsyncGeneratorType)
 
 
 def is_failure(error: BaseException) -> bool:

@@ -69,13 +69,16 @@ def _perform_all(invocation: Invocation) -> None:
 
 def _log(invocation: Invocation, result: str) -> None:
     operation, journal = invocation.operation, invocation.journal
-    details = {
-        "step": operation.subject,
-        "index": positions(invocation.index),
-        "op": operation.tag,
-        "attempt": invocation.attempt,
-        "result": result,
-        "trace": invocation.trace,
-    }
-    invocation.host.log({"saga": journal.saga, "run": journal.run, **{k: v for k, v in details.items() if v}})
+    line: dict[str, Any] = {"saga": journal.saga, "run": journal.run}
+    for name, value in (
+        ("step", operation.subject),
+        ("index", positions(invocation.index)),
+        ("op", operation.tag),
+        ("attempt", invocation.attempt),
+        ("result", result),
+        ("trace", invocation.trace),
+    ):
+        if value:
+            line[name] = value
+    invocation.host.log(line)
     metrics.report(invocation.host, journal)

@@ -158,7 +158,7 @@ def finding(action: Callable[..., Any], answer: Any) -> tuple[bool, Any]:
 
 def _result(annotation: Any, result: Any) -> str:
     try:
-        valid = types.adapter(annotation).validate_python(result, by_alias=True, by_name=True)
+        valid = types.adapter(annotation).validator.validate_python(result, by_alias=True, by_name=True)
         return storable(annotation, valid)
     except Exception as error:  # A user's validator or serializer may raise anything.
         cause = f"the result does not fit {types.show(annotation)} as JSON: {types.complaint(error)}"
@@ -212,7 +212,7 @@ def _with_effects(invocation: Invocation, record: Record) -> Outcome:
     events = to_json([event._asdict() for event in context.events]).decode() if context.events else None
     return Outcome(
         record,
-        [write.action for write in context.writes],
+        [write.action for write in context.writes] if context.writes else (),
         events,
         invocation.operation.ends,
         invocation.journal.header.salt,

@@ -37,12 +37,12 @@ def canonical(value: Any, schema: Schema, has_decimals: bool = True) -> Any:
         return members
     if value is None or isinstance(value, bool):
         return value
-    with suppress(ValueError, ArithmeticError):
-        if has_decimals and schema.is_decimal:
+    if has_decimals and schema.is_decimal:
+        with suppress(ValueError, ArithmeticError):
             return _decimal_text(Decimal(str(value)))
     for option in schema.options:
-        with suppress(ValueError, OverflowError):
-            if isinstance(value, str) and (kind := FORMATS.get(option.get("format", ""))):
+        if isinstance(value, str) and (kind := FORMATS.get(option.get("format", ""))):
+            with suppress(ValueError, OverflowError):
                 read = adapter(kind).validate_python(value)
                 return to_jsonable_python(read.astimezone(UTC) if isinstance(read, datetime) and read.tzinfo else read)
     return int(value) if isinstance(value, float) and value.is_integer() else value

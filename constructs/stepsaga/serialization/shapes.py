@@ -64,7 +64,8 @@ def storable(annotation: Any, value: Any, read_from: str | None = None) -> str:
     Raises:
         ValueError: The value cannot be stored, or would change. The message names the field.
     """
-    text = _write(annotation, value)
+    traits = _traits(annotation)
+    text = _write(annotation, value, traits)
     if text == read_from:
         return text
     try:
@@ -72,7 +73,7 @@ def storable(annotation: Any, value: Any, read_from: str | None = None) -> str:
     except ValidationError:
         text = unset.mark(text, value, dataclass_defaults=True)
         read = types.read(annotation, text)
-    if (_traits(annotation).equality_is_enough and read == value) or not (found := changes(annotation, value, read)):
+    if (traits.equality_is_enough and read == value) or not (found := changes(annotation, value, read)):
         return text
     if all(change.exact is not None for change in found):
         # A serializer rounded a number or cut a time short. Those parts are stored without it.
@@ -87,9 +88,8 @@ def _worst(found: list[Change]) -> Change:
     return next((change for change in found if change.exact is None), found[0])
 
 
-def _write(annotation: Any, value: Any) -> str:
+def _write(annotation: Any, value: Any, traits: "_Traits") -> str:
     """Return the JSON of every field of `value`, with marks on those that were not set."""
-    traits = _traits(annotation)
     try:
         text = refuse_masked(_serialize(annotation, value), value)
         if traits.may_be_deep:
