@@ -17,11 +17,12 @@ from itertools import combinations
 from stepsaga.check.options import RunOptions
 from stepsaga.check.trial import SagaTrial
 from stepsaga.language import plan
-from stepsaga.language.steps import KEY_LIFETIME, ParticipantStep
+from stepsaga.language.steps import ParticipantStep
 from stepsaga.local import faults as f
 from stepsaga.local.faults.base import Faults, Injection
 from stepsaga.local.faults.points import LaunchFault, LetterFault, WriteFault
 from stepsaga.protocol.failure import label_of
+from stepsaga.protocol.keys import KEY_LIFETIME
 
 # These neither disturb a function nor start another run. A fault that is not listed is never left out.
 _OUTSIDE = (
