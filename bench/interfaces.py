@@ -53,7 +53,7 @@ def _sizes(what: str, usual: int, times_at: Callable[[int], dict[str, float]]) -
 
 def _example() -> Table:
     table = Table(["Checkout, inside its construct on moto", "Seconds"])
-    for verb in ("run", "cost", _CHECK):
+    for verb in ("run", "cost", _CHECK, "check"):
         command = partial(processes.run, sys.executable, "-m", "stepsaga", *verb.split(), "checkout.saga:checkout")
         table.add(f"`stepsaga {verb}`", wall_ms(command, 1) / 1000)
     return table
