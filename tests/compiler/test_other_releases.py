@@ -56,7 +56,7 @@ def test_prune_finds_the_functions_of_a_definition_of_the_first_release():
     described = {"definition": text, "creationDate": None, "roleArn": "role"}
     states = SimpleNamespace(describe_state_machine=lambda **_: described)
     version = versions.describe(SimpleNamespace(client=lambda _: states), "machine")
-    assert (version.deployment.version, version.own) == (1, {arn("control"), arn("shop")})
+    assert (version.deployment.version, version.uses.own_functions) == (1, {arn("control"), arn("shop")})
 
 
 def test_todays_definition_has_all_that_the_first_release_reads():

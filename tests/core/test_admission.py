@@ -250,3 +250,11 @@ def test_a_field_that_is_given_by_another_of_its_names_makes_another_input(shop)
     local.run({"id": "1"})
     with pytest.raises(KeyConflict):
         local.client.start({"id": "1", "tip_cents": 500})
+
+
+def test_the_local_runner_finds_a_run_by_a_key_of_its_own_type(shop):
+    local = LocalRunner(Saga("s", input=model(int), key="x", steps=[shop.step("a")]))
+    local.start({"x": 7})
+    assert local.finish(7).status == "completed"
+    local.forget(7)
+    assert local.stored_items("7") == {}

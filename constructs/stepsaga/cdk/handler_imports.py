@@ -17,7 +17,7 @@ from stepsaga.cdk.missing_imports import Entries
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language.steps import Participant, ParticipantStep
 from stepsaga.runtime.code import Code
-from stepsaga.serialization import types
+from stepsaga.serialization.fields import core_nodes
 
 Steps = Sequence[ParticipantStep[..., Any]]
 
@@ -185,7 +185,7 @@ def type_and_predicate_problems(label: str, where: str, needs: Mapping[str, Any]
 
 def _validators(annotation: Any) -> Iterator[str]:
     """Yield the names of the user's own functions that validating this type would call."""
-    for node in types.core_nodes(annotation):
+    for node in core_nodes(annotation):
         kind, function = node["type"], None
         if kind in ("no-info", "with-info"):
             function = getattr(node["function"], "func", node["function"])

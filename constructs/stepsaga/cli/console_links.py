@@ -30,7 +30,7 @@ def log_links(backend: AwsBackend, run: Run) -> list[str]:
     groups = {machine.deployment.logs}
     # The operator may lack lambda:GetFunctionConfiguration. Most functions log to the state machine's group anyway.
     with suppress(ClientError):
-        for function in sorted(machine.own):
+        for function in sorted(machine.uses.own_functions):
             found = backend.client("lambda").get_function_configuration(FunctionName=function)
             groups.add(found.get("LoggingConfig", {}).get("LogGroup") or f"/aws/lambda/{found['FunctionName']}")
     pattern = f"{{ $.run = {json.dumps(run.key, ensure_ascii=False)} }}"

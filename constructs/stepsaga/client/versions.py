@@ -54,11 +54,6 @@ class Version(NamedTuple):
         """The hash that its runs are pinned to."""
         return self.deployment.at.definition
 
-    @property
-    def own(self) -> frozenset[str]:
-        """The ARNs of the Lambda versions that stepsaga deployed for it."""
-        return self.uses.own_functions
-
 
 def describe(backend: AwsBackend, arn: str) -> Version:
     """Read the backend's state machine, or its version, at `arn`."""

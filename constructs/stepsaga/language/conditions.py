@@ -15,6 +15,7 @@ from stepsaga.language.scope import Scope, follow
 from stepsaga.protocol.conditions import COMPARED_TYPES, Both, Compare, Condition, Either, Not, Operator, Predicate
 from stepsaga.protocol.sources import Constant, Reply, Source
 from stepsaga.serialization import types
+from stepsaga.serialization.fields import core_nodes
 
 Find = Callable[[Ref], tuple[Source, Any]]
 
@@ -31,7 +32,7 @@ _WRAPPERS = {
 
 def _made_of(annotation: Any) -> set[str]:
     """Return the kinds of value in a type. Pydantic sees through a NewType, an alias, a union and a RootModel."""
-    return {node["type"] for node in types.core_nodes(annotation)} - _WRAPPERS
+    return {node["type"] for node in core_nodes(annotation)} - _WRAPPERS
 
 
 def compared_as(annotation: Any) -> str | None:

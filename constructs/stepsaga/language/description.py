@@ -18,6 +18,7 @@ from stepsaga.language.scope import Scope, Value, refs_in
 from stepsaga.language.steps import Names, caller
 from stepsaga.protocol.sources import Part, RunInput, Source
 from stepsaga.serialization import types
+from stepsaga.serialization.fields import has_fields
 
 # More than this cannot fit Step Functions' 1 MB definition. The compiler checks the exact size.
 MOST_STEPS = 500
@@ -130,7 +131,7 @@ def _key_path(key: object, scope: Scope) -> list[str | int] | None:
     if key is None:
         return None
     source, kind = scope.find(key if isinstance(key, Ref) else Ref("input", tuple(str(key).split("."))))
-    if types.split_optional(kind)[1] or types.has_fields(kind) or (kind is not Any and types.item_type(kind)):
+    if types.split_optional(kind)[1] or has_fields(kind) or (kind is not Any and types.item_type(kind)):
         raise SagaError(f"{key!r} is {types.show(kind)}; name a field that always holds text or a number")
     return list(source.path) if isinstance(source, Part) else []
 

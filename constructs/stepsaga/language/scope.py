@@ -19,7 +19,7 @@ from stepsaga.protocol import sources
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.sources import Source
 from stepsaga.serialization import storable, types
-from stepsaga.serialization.fields import alternatives
+from stepsaga.serialization.fields import alternatives, has_fields
 from stepsaga.serialization.shapes import for_any_reader, untyped
 
 _CONTEXT_FIELDS = {"idempotency_key": str, "saga": str, "run": str, "step": str, "attempt": int}
@@ -305,7 +305,7 @@ def _path_of(named: Ref, kind: Any) -> tuple[list[str | int], Any]:
 
 
 def _has_models(annotation: Any) -> bool:
-    return any(types.has_fields(kind) or any(map(_has_models, get_args(kind))) for kind in alternatives(annotation))
+    return any(has_fields(kind) or any(map(_has_models, get_args(kind))) for kind in alternatives(annotation))
 
 
 def _source_for(value: Value, want: Any) -> Source:

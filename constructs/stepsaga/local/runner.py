@@ -207,23 +207,27 @@ class LocalRunner:
         """
         self.backend.sleep(time.total_seconds() if isinstance(time, timedelta) else time)
 
-    def finish(self, key: str) -> LocalRun:
+    def finish(self, key: object) -> LocalRun:
         """Let time pass until nothing is left to happen, late calls included, and lift the run's faults.
 
         Args:
             key: The business key of the run to return.
         """
-        run = run_id(key)
+        run = self._run_id(key)
         self.backend.run()
         return LocalRun(self.backend, self.client.saga, run, self.fault_injector.finish(run))
 
-    def forget(self, key: str) -> None:
+    def forget(self, key: object) -> None:
         """Delete a finished run's journal, so that memory stays flat and its key can be used again.
 
         Args:
             key: The run's business key.
         """
-        self.backend.forget(run_id(key))
+        self.backend.forget(self._run_id(key))
+
+    def _run_id(self, key: object) -> str:
+        """Return the id of the run with this business key, which may have its field's own type."""
+        return run_id(key) if isinstance(key, str) else self.client.status(key).key
 
     # Upgrades.
 
@@ -315,21 +319,21 @@ class LocalRunner:
             raise SagaError(f"there already is an execution named {name!r}; pass another name")
         return execution
 
-    def trace(self, key: str) -> Trace:
+    def trace(self, key: object) -> Trace:
         """Return the `attempts`, `executions`, `dead_letters` and `logs` of a run that is still open, as they grow.
 
         Args:
             key: The run's business key.
         """
-        return self.backend.trace(run_id(key))
+        return self.backend.trace(self._run_id(key))
 
-    def stored_items(self, key: str) -> dict[str, Item]:
+    def stored_items(self, key: object) -> dict[str, Item]:
         """Return a copy of a run's items by name, as docs/formats.md describes them. No interceptor sees this read.
 
         Args:
             key: The run's business key.
         """
-        return deepcopy(self.backend.storage.partition(partition_of(self.backend.saga, run_id(key))))
+        return deepcopy(self.backend.storage.partition(partition_of(self.backend.saga, self._run_id(key))))
 
 
 def _saga_of(given: Saga | SagaMachine) -> Saga:

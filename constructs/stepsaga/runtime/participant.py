@@ -21,6 +21,7 @@ from stepsaga.runtime.code import Role, finished, is_failure
 from stepsaga.runtime.dispatch import perform
 from stepsaga.runtime.invocation import Invocation
 from stepsaga.serialization import types
+from stepsaga.serialization.fields import adapter
 from stepsaga.serialization.shapes import storable
 
 
@@ -158,7 +159,7 @@ def finding(action: Callable[..., Any], answer: Any) -> tuple[bool, Any]:
 
 def _result(annotation: Any, result: Any) -> str:
     try:
-        valid = types.adapter(annotation).validator.validate_python(result, by_alias=True, by_name=True)
+        valid = adapter(annotation).validator.validate_python(result, by_alias=True, by_name=True)
         return storable(annotation, valid)
     except Exception as error:  # A user's validator or serializer may raise anything.
         cause = f"the result does not fit {types.show(annotation)} as JSON: {types.complaint(error)}"

@@ -14,10 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import from_json, to_json
 
 from stepsaga.serialization import unset
-from stepsaga.serialization.fields import adapter as adapter
-from stepsaga.serialization.fields import core_nodes as core_nodes
-from stepsaga.serialization.fields import field_types, is_root_model, json_names
-from stepsaga.serialization.fields import has_fields as has_fields
+from stepsaga.serialization.fields import adapter, core_nodes, field_types, has_fields, is_root_model, json_names
 from stepsaga.serialization.json_text import TOO_DEEP, place
 
 

@@ -12,6 +12,7 @@ from stepsaga.language.resolver import Place, Resolver, Word
 from stepsaga.language.scope import Value
 from stepsaga.protocol.sources import LoopItem
 from stepsaga.serialization import types
+from stepsaga.serialization.fields import has_fields
 
 # Step Functions' limits on the concurrency of a Map.
 _MOST_INLINE, _MOST_DISTRIBUTED = 40, 10_000
@@ -48,7 +49,7 @@ class ForEach(Word):
         if problem := place.scope.misread_ref(self.items):
             report(problem)
         kind = types.split_optional(kind)[0]
-        in_s3 = types.has_fields(kind) and S3Items in kind.__mro__
+        in_s3 = has_fields(kind) and S3Items in kind.__mro__
         item = (*kind.__pydantic_generic_metadata__["args"], Any)[0] if in_s3 else types.item_type(kind)
         if item is None:
             raise SagaError(f"for_each needs a list or S3Items, but {self.items!r} is {types.show(kind)}")

@@ -17,6 +17,7 @@ from stepsaga.protocol.operations import Binding
 from stepsaga.protocol.sources import Decision, Source
 from stepsaga.protocol.wire import NESTED_INPUT, kept_name
 from stepsaga.serialization import types
+from stepsaga.serialization.fields import has_fields
 
 if TYPE_CHECKING:
     from stepsaga.language.description import SagaDescription
@@ -79,7 +80,7 @@ class Nested(NamedWord):
     def _built_input(self, scope: Scope) -> Source:
         """Return the source of the input that was given to `using`."""
         kind, given = self.saga.input, self.input
-        if isinstance(given, dict) and types.has_fields(kind) and issubclass(kind, BaseModel):
+        if isinstance(given, dict) and has_fields(kind) and issubclass(kind, BaseModel):
             if unknown := given.keys() - kind.model_fields.keys():
                 raise SagaError(f"{types.show(kind)} has no field {min(unknown)!r}")
             if missing := [n for n, f in kind.model_fields.items() if f.is_required() and n not in given]:
