@@ -6,7 +6,7 @@ import click
 import pytest
 
 from stepsaga.cli import main
-from stepsaga.cli.exits import Exit
+from stepsaga.cli.exit_codes import Exit
 from support.command_line import ROOT, python, stepsaga
 
 COMMANDS = (ROOT / "docs/commands.md").read_text(encoding="utf-8")

@@ -4,7 +4,7 @@ import pytest
 
 from stepsaga.cfn.environment import AwsEnvironment
 from stepsaga.cfn.iam import IamRequest, Statement
-from stepsaga.local.stack.demands import IamRequests
+from stepsaga.local.stack.iam_requests import IamRequests
 from stepsaga.local.stack.policy import Role
 
 TABLE = "arn:aws:dynamodb:r:1:table/t"

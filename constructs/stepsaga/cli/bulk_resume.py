@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from stepsaga.cli.deployed import Deployed
-from stepsaga.cli.exits import Exit
+from stepsaga.cli.exit_codes import Exit
 from stepsaga.cli.output import note
 from stepsaga.cli.run_report import exit_code, wait_for
 from stepsaga.client import Run

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stepsaga.cli.exits import Exit
+from stepsaga.cli.exit_codes import Exit
 from stepsaga.cli.options import Span, bulk_options, code_option, saga_options
 from stepsaga.cli.output import confirm, json_option, note, print_json, say, table
 from stepsaga.cli.runs import connect
@@ -68,7 +68,7 @@ def redrive(
     """
     from stepsaga.cli import bulk_resume, dead_letter_queue
     from stepsaga.errors import UnknownRun
-    from stepsaga.pictures.wording import counted
+    from stepsaga.pictures.labels import counted
     from stepsaga.protocol.records import run_id
 
     deployed = connect(connection)

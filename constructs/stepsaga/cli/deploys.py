@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from stepsaga.cli.exits import Exit
+from stepsaga.cli.exit_codes import Exit
 from stepsaga.cli.options import Span, aws_options, bulk_options, saga_options
 from stepsaga.cli.output import confirm, json_option, print_json, progress, say, table
 from stepsaga.cli.runs import connect
@@ -75,7 +75,7 @@ def prune(grace: timedelta, dry_run: bool, yes: bool, as_json: bool, **where: An
 
 def _summary(kinds: Sequence[str]) -> str:
     """Count resources by their kinds, as in `2 state machine versions, 1 role and 3 inline policies`."""
-    from stepsaga.pictures.wording import counted
+    from stepsaga.pictures.labels import counted
 
     counts = [
         f"{count:,} inline policies" if kind == "inline policy" and count > 1 else counted(count, kind)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from stepsaga.cli.exits import Exit
+from stepsaga.cli.exit_codes import Exit
 from stepsaga.cli.options import target_argument
 from stepsaga.cli.output import FILE, json_option, note, print_json, say, write
 

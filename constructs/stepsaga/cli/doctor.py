@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stepsaga.cli.exits import Exit
+from stepsaga.cli.exit_codes import Exit
 from stepsaga.cli.options import Span, aws_options
 from stepsaga.cli.output import confirm, json_option, note, print_json, quoted, say, table
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from stepsaga.cli import dead_letters, deploys, describe, doctor, local, runs, scaffold
-from stepsaga.cli.exits import Exit
-from stepsaga.cli.mistakes import explain
+from stepsaga.cli.error_messages import explain
+from stepsaga.cli.exit_codes import Exit
 from stepsaga.cli.output import JSON_WANTED, note, print_json
 
 _SECTIONS: dict[str, list[click.Command]] = {

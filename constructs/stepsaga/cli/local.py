@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stepsaga.cli.exits import Exit, exit_for
+from stepsaga.cli.exit_codes import Exit, exit_for
 from stepsaga.cli.options import app_option, express_option, input_option, target_argument
 from stepsaga.cli.output import FILE, html_option, json_option, note, print_json, progress, quoted, say, write
 
@@ -63,7 +63,7 @@ def run(
     --fail 'Stop at state ship'     a scenario, as `stepsaga check` prints it
     """
     from stepsaga import pictures
-    from stepsaga.cli import scripting
+    from stepsaga.cli import fault_options
     from stepsaga.cli.target import load_target
     from stepsaga.testing import LocalRunner
 
@@ -75,8 +75,8 @@ def run(
             runnable, stubs=hooks.get("stubs"), express=express, env=hooks["env"], allow_hosts=hooks["allow_hosts"]
         ) as runner,
     ):
-        faults = scripting.failures(fail, loaded.saga, runner.compiled)
-        replies = {**hooks.get("replies", {}), **scripting.replies(reply, reject, loaded.saga)}
+        faults = fault_options.failures(fail, loaded.saga, runner.compiled)
+        replies = {**hooks.get("replies", {}), **fault_options.replies(reply, reject, loaded.saga)}
         if "setup" in hooks:
             with runner.backend.guard():
                 hooks["setup"]()
@@ -135,7 +135,7 @@ def check(
     """Try every way in which a saga can fail, and report broken promises."""
     from stepsaga import check as sweep
     from stepsaga import pictures
-    from stepsaga.cli import scripting
+    from stepsaga.cli import fault_options
     from stepsaga.cli.target import load_target
 
     loaded = load_target(target)
@@ -144,7 +144,7 @@ def check(
     files = files[:1] if options["only"] and not input_files else files
     given = [loaded.input(file) for file in files]
     with loaded.locally(use_app, env, allow_host) as (runnable, hooks), progress("scenarios") as advance:
-        hooks["replies"] = {**hooks.get("replies", {}), **scripting.replies(reply, (), loaded.saga)}
+        hooks["replies"] = {**hooks.get("replies", {}), **fault_options.replies(reply, (), loaded.saga)}
         if other_file:
             hooks["other"] = loaded.input(other_file)
         chosen = {name: value for name, value in options.items() if value is not None}
@@ -186,7 +186,7 @@ def cost(
     as_json: bool,
 ) -> None:
     """Estimate the dollars per million runs, from what local runs use."""
-    from stepsaga.cli import scripting
+    from stepsaga.cli import fault_options
     from stepsaga.cli.target import load_target
     from stepsaga.cost import Prices, estimate
 
@@ -201,7 +201,7 @@ def cost(
             prices=table,
             setup=hooks.get("setup"),
             stubs=hooks.get("stubs"),
-            replies={**hooks.get("replies", {}), **scripting.replies(reply, (), loaded.saga)},
+            replies={**hooks.get("replies", {}), **fault_options.replies(reply, (), loaded.saga)},
         )
     print_json(found.as_json()) if as_json else say(str(found))
 

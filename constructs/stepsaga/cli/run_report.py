@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 from stepsaga import pictures
 from stepsaga.cli import console_links
 from stepsaga.cli.deployed import Deployed
-from stepsaga.cli.exits import Exit, exit_for
+from stepsaga.cli.exit_codes import Exit, exit_for
 from stepsaga.cli.hints import hints_for
 from stepsaga.cli.output import note, print_json, say, table
 from stepsaga.client import Run
-from stepsaga.pictures.wording import duration, shortened
+from stepsaga.pictures.labels import duration, shortened
 from stepsaga.protocol.failure import label_of
 
 _POLL_SECONDS = 2

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stepsaga.cli.exits import Exit
+from stepsaga.cli.exit_codes import Exit
 from stepsaga.cli.options import Span, bulk_options, code_option, saga_options, timeout_option, wait_options
 from stepsaga.cli.output import confirm, html_option, json_option, note, print_json, say, write
 
@@ -176,7 +176,7 @@ def resume(
     from stepsaga.cli import bulk_resume
     from stepsaga.client.versions import every_run
     from stepsaga.pictures import plain
-    from stepsaga.pictures.wording import counted
+    from stepsaga.pictures.labels import counted
 
     if every == (key is not None):
         raise click.UsageError("give either a KEY or --all")

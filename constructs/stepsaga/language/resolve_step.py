@@ -16,7 +16,7 @@ from stepsaga.language.scope import Scope, Value
 from stepsaga.language.steps import External, ParticipantStep, Policy, Step
 from stepsaga.protocol.sources import OwnResult, StepResult
 from stepsaga.protocol.wire import Phase
-from stepsaga.serialization import storable, types
+from stepsaga.serialization import type_problems, types
 
 Report = Callable[[str], None]
 """Notes one problem, given its message."""
@@ -49,7 +49,7 @@ def check_name(kind: str, name: object, report: Report, prefix: str = "") -> Non
 
 def check_storable(what: str, annotation: Any, report: Report) -> None:
     """Report each reason why `what`, whose type is `annotation`, could not be stored as JSON and read back."""
-    for problem in storable.faults(annotation):
+    for problem in type_problems.faults(annotation):
         report(f"{what} {problem}")
 
 

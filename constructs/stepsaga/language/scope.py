@@ -18,7 +18,7 @@ from stepsaga.language.refs import IN_TASK_PREFIX, Ref, name_of
 from stepsaga.protocol import sources
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.sources import Source
-from stepsaga.serialization import storable, types
+from stepsaga.serialization import type_problems, types
 from stepsaga.serialization.fields import alternatives, has_fields
 from stepsaga.serialization.shapes import for_any_reader, untyped
 
@@ -116,7 +116,7 @@ class Scope:
                     found[parameter.name] = self._bind(bound[parameter.name], hints.get(parameter.name, Any))
                 elif source := self._fill(hints.get(parameter.name), parameter, can_bind):
                     found[parameter.name] = source
-                if parameter.name in found and (problem := storable.misreading(hints.get(parameter.name, Any))):
+                if parameter.name in found and (problem := type_problems.misreading(hints.get(parameter.name, Any))):
                     raise SagaError(problem)
             except SagaError as error:
                 report(f"parameter {parameter.name!r} of {name} {error}")
@@ -153,7 +153,7 @@ class Scope:
             if name_of(named._root) != "Context":
                 whole = self._root(named).type
                 path, kind = _path_of(named, whole)
-                if problem := storable.misreading_at(whole, tuple(path), reader or kind):
+                if problem := type_problems.misreading_at(whole, tuple(path), reader or kind):
                     return f"{named!r} {problem}"
         return None
 
@@ -310,7 +310,7 @@ def _has_models(annotation: Any) -> bool:
 
 def _source_for(value: Value, want: Any) -> Source:
     """Return the source of a value that fills a parameter of the type `want`, if that type can read it."""
-    if value.type != want and (problem := storable.misreading_at(value.type, (), want)):
+    if value.type != want and (problem := type_problems.misreading_at(value.type, (), want)):
         raise SagaError(f"comes from {value}, which {problem}")
     return value.source
 

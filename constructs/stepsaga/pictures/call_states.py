@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from stepsaga.client import Run
 from stepsaga.pictures.events import Instance, action_state
-from stepsaga.pictures.wording import SIGNS, State
+from stepsaga.pictures.labels import SIGNS, State
 
 CallId = tuple[str, str]
 """A step's name, and either `action` or `compensation`."""

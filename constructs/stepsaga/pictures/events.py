@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepsaga.client import Run, StepRun
 from stepsaga.language.context import Context
-from stepsaga.pictures.wording import State, counted
+from stepsaga.pictures.labels import State, counted
 
 if TYPE_CHECKING:
     from stepsaga.local.trace import Attempt, Outcome

@@ -10,7 +10,7 @@ from math import ceil
 from unicodedata import east_asian_width
 
 from stepsaga.pictures.call_states import NOT_RUN, CallId, CallState
-from stepsaga.pictures.wording import branches, plain, shortened, title, traits
+from stepsaga.pictures.labels import branches, plain, shortened, title, traits
 from stepsaga.protocol.wire import Outline
 
 # The width of one letter. Text is set in a monospace font, so that its width is known without measuring it.

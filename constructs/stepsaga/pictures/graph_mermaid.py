@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import count
 
-from stepsaga.pictures.wording import branches, plain, title, traits
+from stepsaga.pictures.labels import branches, plain, title, traits
 from stepsaga.protocol.wire import Outline
 
 # Even inside quotes, Mermaid interprets HTML, Markdown, mathematics, icons, directives and `direction TB`. This matches

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from stepsaga.client import Run
 from stepsaga.pictures.call_states import CallId, CallState, call_states
 from stepsaga.pictures.graph_layout import Layout
+from stepsaga.pictures.labels import counted, plain
 from stepsaga.pictures.templating import render
-from stepsaga.pictures.wording import counted, plain
 from stepsaga.protocol.wire import Outline
 
 

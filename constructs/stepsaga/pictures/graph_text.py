@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from stepsaga.client import Run
 from stepsaga.pictures.call_states import NOT_RUN, CallId, CallState, call_states
-from stepsaga.pictures.wording import branches, plain, title, traits
+from stepsaga.pictures.labels import branches, plain, title, traits
 from stepsaga.protocol.wire import Outline
 from stepsaga.tables import table_lines
 

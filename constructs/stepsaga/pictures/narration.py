@@ -7,7 +7,7 @@ from itertools import groupby
 
 from stepsaga.client import Owed, Run
 from stepsaga.pictures.events import Event
-from stepsaga.pictures.wording import State, counted, duration, plain, shortened
+from stepsaga.pictures.labels import State, counted, duration, plain, shortened
 from stepsaga.protocol.failure import label_of
 from stepsaga.protocol.wire import Outline
 

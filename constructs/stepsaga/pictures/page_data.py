@@ -9,8 +9,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from stepsaga.pictures.events import Event
+from stepsaga.pictures.labels import SIGNS, plain
 from stepsaga.pictures.narration import Line, Narrator
-from stepsaga.pictures.wording import SIGNS, plain
 
 _LONGEST_VALUE = 20_000
 

@@ -9,10 +9,10 @@ from stepsaga.pictures.call_states import NOT_RUN, summarize
 from stepsaga.pictures.events import Event, Instance, state_of
 from stepsaga.pictures.fault_grid import grids_of
 from stepsaga.pictures.graph_svg import render_svg
+from stepsaga.pictures.labels import State, plain
 from stepsaga.pictures.narration import Narrator
 from stepsaga.pictures.page_data import Pool, Tree, timeline_section
 from stepsaga.pictures.templating import render
-from stepsaga.pictures.wording import State, plain
 from stepsaga.protocol.wire import Outline
 
 if TYPE_CHECKING:

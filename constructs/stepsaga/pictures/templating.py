@@ -6,7 +6,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from stepsaga.pictures.wording import counted, plain
+from stepsaga.pictures.labels import counted, plain
 
 if TYPE_CHECKING:
     from jinja2 import Environment

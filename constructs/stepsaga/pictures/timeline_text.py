@@ -4,8 +4,8 @@ from itertools import islice
 
 from stepsaga.client import Run
 from stepsaga.pictures.events import events_of
+from stepsaga.pictures.labels import SIGNS, plain
 from stepsaga.pictures.narration import Narrator, describe_ending, describe_owed, split_at_rollback
-from stepsaga.pictures.wording import SIGNS, plain
 from stepsaga.tables import table_lines
 
 

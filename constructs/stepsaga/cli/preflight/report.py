@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from stepsaga.pictures.wording import counted
+from stepsaga.pictures.labels import counted
 
 # The text is bounded by these limits. The JSON has everything.
 _RUNS_NAMED_PER_LOSS = 3

@@ -17,8 +17,8 @@ from stepsaga.journal.aws import AwsBackend, unqualified
 from stepsaga.local.offline import halt
 from stepsaga.local.release import Release, filled
 from stepsaga.local.stack import MissingGrant, delivery, host, policy
-from stepsaga.local.stack.demands import IamRequests
 from stepsaga.local.stack.functions import LambdaFunction
+from stepsaga.local.stack.iam_requests import IamRequests
 from stepsaga.local.stack.resources import Resources, owner_of, progress_table
 from stepsaga.local.stack.tasks import ServiceCall
 
@@ -74,7 +74,7 @@ class Blueprint:
         self.resources = Resources(templates, named)
         self.table = place.arn("dynamodb", f"table/{self.values['Table']}")
         self.resources.steps.setdefault(self.table, [progress_table(self.values["Table"])])
-        self.demands = IamRequests(place, self.resources.partition_keys)
+        self.iam_requests = IamRequests(place, self.resources.partition_keys)
 
         assets = assets_in(self._folder)
         functions = (LambdaFunction(each, assets, dict(env)) for each in templates.of_type("AWS::Lambda::Function"))
@@ -159,7 +159,7 @@ class Blueprint:
             request: The call's parameters.
         """
         if role in self.roles:
-            for iam_request in self.demands.of(service, operation, request):
+            for iam_request in self.iam_requests.of(service, operation, request):
                 self.require(role, iam_request)
 
     def require(self, role: str | None, iam_request: IamRequest) -> None:

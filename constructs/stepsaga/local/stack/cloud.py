@@ -30,7 +30,7 @@ from moto.s3.models import s3_backends
 from stepsaga.cfn.environment import AwsEnvironment
 from stepsaga.errors import SagaError
 from stepsaga.local.stack.answers import Answers, RememberingSender, Send
-from stepsaga.local.stack.demands import SECRET_RESOURCE
+from stepsaga.local.stack.iam_requests import SECRET_RESOURCE
 from stepsaga.local.surroundings import Variables, set_variables
 
 __all__ = ["Cloud", "Request", "Variables", "set_variables"]

@@ -58,7 +58,7 @@ class Routes:
         for rule in templates.of_type("AWS::Events::Rule"):
             if rule.get("EventPattern") and rule.get("State") != "DISABLED":
                 pattern = EventPattern.load(json.dumps(rule.get("EventPattern")))
-                bus = blueprint.demands.bus(rule.get("EventBusName", "default"))
+                bus = blueprint.iam_requests.bus(rule.get("EventBusName", "default"))
                 self.rules.setdefault(bus, []).append(Rule(pattern, rule.get("Targets", [])))
         for mapping in templates.of_type("AWS::Lambda::EventSourceMapping"):
             function, source = self.runnable(mapping.get("FunctionName")), mapping.get("EventSourceArn", "")
@@ -130,7 +130,7 @@ class Delivery:
                 if "EventId" in result:
                     self._route(entry)
         elif service == "sqs" and operation.startswith("SendMessage"):
-            self._wake(blueprint.demands.queue(request["QueueUrl"]))
+            self._wake(blueprint.iam_requests.queue(request["QueueUrl"]))
         elif service == "sns" and operation.startswith("Publish"):
             for queue in blueprint.resources.needs.get(request.get("TopicArn", ""), ()):
                 self._wake(queue)
@@ -149,7 +149,7 @@ class Delivery:
             "resources": entry.get("Resources", []),
             "detail": json.loads(entry["Detail"]),
         }
-        for rule in self._routes.rules.get(blueprint.demands.bus(entry.get("EventBusName", "default")), ()):
+        for rule in self._routes.rules.get(blueprint.iam_requests.bus(entry.get("EventBusName", "default")), ()):
             for target in rule.targets if rule.pattern.matches_event(event) else ():
                 self._clock.spawn(partial(self._send_to_target, target, _input_for(target, event)))
 

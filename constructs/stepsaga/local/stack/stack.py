@@ -242,11 +242,11 @@ class LocalStack:
     # What moto asks for.
 
     def _before(self, service: str, operation: str, request: dict[str, Any]) -> None:
-        demands = list(self.blueprint.demands.of(service, operation, request))
-        for demand in demands:
-            self.blueprint.require(self._actor.role, demand)
+        needed = list(self.blueprint.iam_requests.of(service, operation, request))
+        for iam_request in needed:
+            self.blueprint.require(self._actor.role, iam_request)
         steps = self.blueprint.resources.steps
-        named = {owner_of(demand.resource) if demand.resource else None for demand in demands}
+        named = {owner_of(iam_request.resource) if iam_request.resource else None for iam_request in needed}
         if self._table and self.blueprint.table in named:
             self._table.note_request(operation)
         if operation in _CREATIONS:  # The caller creates something that the app imports, so we must not.

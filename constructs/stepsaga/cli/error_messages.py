@@ -5,7 +5,7 @@ import sysconfig
 import traceback
 from pathlib import Path
 
-from stepsaga.cli.exits import Exit
+from stepsaga.cli.exit_codes import Exit
 from stepsaga.errors import KeyConflict, Refused, SagaError
 
 _LIBRARY_FOLDERS = [Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))]
