@@ -70,7 +70,7 @@ def test_an_error_is_json_too():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ('[tool.stepsaga.sagas.order]\ninptu = "order.json"', 'only input = "FILE" and local = "MODULE" belong'),
+        ('[tool.stepsaga.sagas.order]\ninptu = "order.json"', "only input, inputs, local"),
         ("[tool.stepsaga.sagas.order]\nlocal = 1", "must be a string"),
         ('[tool.stepsaga]\napp = "gone.py"', "there is no file"),
     ],

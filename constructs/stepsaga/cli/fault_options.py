@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from stepsaga.cli import inputs
@@ -77,6 +78,7 @@ def _exception(name: str, saga: Saga, option: str) -> Exception:
         rejections = sorted(name for name, kind in known.items() if issubclass(kind, Rejected))
         step_faults = [name for name in KINDS if (fault := fault_named(name)) and point_of(fault)]
         choices = [*step_faults, *rejections] if option == "--fail" else rejections
+        choices = get_close_matches(name, choices, cutoff=0.8) or choices
         raise SagaError(f"{option} knows no {name!r}; use {', '.join(choices)} or another exception's name")
     message = f"injected by {option}"
     try:
