@@ -32,7 +32,7 @@ from stepsaga.testing.interceptors import WriteItems
 
 STEPS = (
     "plain", "probed", "once", "writes", "read only", "no undo", "one try", "callback",
-    "external", "idempotent external", "job", "undone last",
+    "external", "idempotent external", "job", "undone last", "two effects",
 )  # fmt: skip
 INPUT = {"id": "run-1"}
 
@@ -107,7 +107,12 @@ class Built:
 
     def check(self, **options):
         world = {"setup": self.ledger.clear, "observe": lambda: dict(+self.ledger), "stubs": self.stubs}
-        return check(self.saga, INPUT, **world, interceptors=[LedgerWrites(self.ledger)], **self._options, **options)
+        report = check(self.saga, INPUT, **world, interceptors=[LedgerWrites(self.ledger)], **self._options, **options)
+        # A shape may have flaws of its own, which the protocol must bear all the same. From the pivot on, an attempt
+        # that catches more than rejections can leave the effects of both its paths. A wait may outlast the deadline.
+        flaws = {"both-paths", *["fails-without-faults"] * bool(self.saga.plan.deadline)}
+        report.violations = [violation for violation in report.violations if violation.rule not in flaws]
+        return report
 
     def runner(self, *interceptors, **options):
         """A runner whose `ctx.write`s go to the ledger. The interceptors see each write with its effects."""
@@ -177,6 +182,12 @@ class Built:
         def act(ctx: Context) -> Receipt:
             if handed:
                 ctx.write({"Put": {"key": ctx.idempotency_key}})
+            elif kind == "two effects":
+                ledger[ctx.key_for("second")] = 1
+                try:
+                    ledger.update({ctx.idempotency_key: 1 - ledger[ctx.idempotency_key]})
+                except TimeoutError as error:
+                    raise OSError("the service did not answer") from error
             elif kind != "read only":
                 ledger[ctx.idempotency_key] = 1
             ctx.publish({"by": ctx.step, "item": ctx.index}, type="Done")
@@ -184,6 +195,8 @@ class Built:
 
         def undo(ctx: Context) -> None:
             ctx.write({"Delete": {"key": ctx.idempotency_key}}) if handed else ledger.pop(ctx.idempotency_key, None)
+            if kind == "two effects":
+                ledger.pop(ctx.key_for("second"), None)
             ctx.publish({"by": ctx.step, "item": ctx.index}, type="Undone")
 
         def probe(ctx: Context) -> Receipt | None:

@@ -54,19 +54,26 @@ def shop(bug=None, *, with_pivot=False, **options):
         else:
             world.holds.pop(order.id if bug == "wrong key" else ctx.idempotency_key, None)
 
+    # These two stand for the bank, which changes the balance and its record of the charge together.
+    def debit(key, amount):
+        if bug == "not idempotent" or key not in world.charges:
+            world.balance -= amount
+            world.charges[key] = world.charges.get(key, 0) + amount
+
+    def credit(key, amount=None):
+        paid = world.charges.pop(key, 0)
+        world.balance += amount or paid
+
     @service.step
     def charge(order: Order, ctx: Context) -> Charge:
-        if bug == "not idempotent" or ctx.idempotency_key not in world.charges:
-            world.balance -= order.total
-            world.charges[ctx.idempotency_key] = world.charges.get(ctx.idempotency_key, 0) + order.total
+        debit(ctx.idempotency_key, order.total)
         if bug == "rejects after effect" and world.balance < 0:
             raise Rejected("no funds")
         return Charge(key=ctx.idempotency_key)
 
     @charge.compensation
     def refund(charge: Charge | None, order: Order, ctx: Context) -> None:
-        paid = world.charges.pop(ctx.idempotency_key, 0)
-        world.balance += order.total if bug == "refunds twice" and charge else paid
+        credit(ctx.idempotency_key, order.total if bug == "refunds twice" and charge else None)
 
     def ship(order: Order) -> None:
         world.parcels.add(order.id)

@@ -8,7 +8,7 @@ from support.random_sagas import INPUT, Built
 from support.tally import ORDER, Declined, Shop, runner, saga
 
 SAGAS = {
-    "line": (["plain", "once", ("pivot", "plain")], {}),
+    "line": (["two effects", "once", ("pivot", "plain")], {}),
     "callback beside an external call": ([("parallel", ["external"], ["callback"])], {}),
     "loop, wait and attempt": (
         [("each", 2, 2, False, ["plain"]), ("wait", 9), ("attempt", ["one try"], "Declined", [])],
@@ -18,6 +18,7 @@ SAGAS = {
 }
 STEPLESS = (
     "Shuffle StartDirectly StartAgain StartRefused StartReplyLost StartTwice LetterRefused LetterReplyLost QueueDown"
+    " OtherRunBefore OtherRunAround OtherRunAfter"
 )
 NAMES = [name for name in faults.__all__ if name != "Fault"]
 
@@ -56,6 +57,7 @@ def test_every_scenario_is_repeated_by_its_faults_and_by_its_id(name):
 def test_every_fault_is_one_that_check_tries():
     built = Built([("parallel", [("attempt", ["callback"], "Declined", [])], ["plain"])], lock=True)
     results = built.check(prune=False).results + Built(["plain"], express=True).check().results
+    results += Built([("attempt", ["two effects"], "Broken", [])]).check().results
     assert {each.fault.kind for result in results for each in result.faults} == set(NAMES)
 
 
@@ -94,7 +96,7 @@ def test_a_violation_is_repeated():
 def by_step(name, target="ask", **more):
     shop = Shop()
     local = runner(shop.step("a"), shop.callback("ask"), shop.step("c"), lock="everything")
-    fault = faults.Raise("Declined") if name == "Raise" else getattr(faults, name)
+    fault = getattr(faults, name)("Declined") if name.startswith("Raise") else getattr(faults, name)
     return local.run(ORDER, fail={target: fault, **more}, replies={"ask": {"of": "yes"}}), shop
 
 

@@ -23,7 +23,7 @@ def swept(made, **options):
         ("refunds twice", "not-restored", "Reject at ship + CrashAfterEffect at undo charge", "is 230"),
         ("breaks on None", "stuck", "Fail at reserve", "'NoneType' object has no attribute 'key'"),
         ("ignores a lost result", "not-restored", "FailAfterEffect at reserve", "(changed by reserve)"),
-        ("wrong key", "not-restored", "StopInFlight at reserve", "should be absent"),
+        ("wrong key", "not-restored", "FailAfterEffect at reserve", "should be absent"),
         ("rejects after effect", "rejected-with-effect", "no faults", "(changed by charge)"),
     ],
 )
@@ -41,7 +41,7 @@ def test_a_planted_bug_is_found_and_the_line_to_paste_shows_it_again(bug, rule, 
 @pytest.mark.parametrize("with_pivot", [False, True])
 def test_the_correct_saga_has_no_violation_and_meets_every_kind_of_fault(with_pivot):
     seen = []
-    report = swept(shop(with_pivot=with_pivot), progress=lambda *counts: seen.append(counts))
+    report = swept(shop(with_pivot=with_pivot), prune=False, progress=lambda *counts: seen.append(counts))
     assert report.ok, report
     assert seen[-1] == (report.scenarios, report.scenarios)
     assert len({result.id for result in report.results}) == report.scenarios

@@ -30,6 +30,8 @@ class Call:
     """The moment at which its success was stored, or 0."""
     commits: int = 0
     """How often its `ctx.write`s were applied."""
+    is_ours: bool = True
+    """Whether it belongs to the run that is judged, and not to a rival or a second run."""
 
     @cached_property
     def context(self) -> Context:
@@ -52,6 +54,8 @@ class Instance:
     index: tuple[int, ...]
     actions: list[Call] = field(default_factory=list)
     undos: list[Call] = field(default_factory=list)
+    strays: list[Call] = field(default_factory=list)
+    """The calls that came after the run had stopped waiting. No promise covers them, and only their effects count."""
     replies: list[SentReply] = field(default_factory=list)
     stored: dict[str, int] = field(default_factory=dict)
     """The moment at which its record first had each status."""

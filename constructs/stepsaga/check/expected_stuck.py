@@ -14,6 +14,7 @@ _TRANSPORT_ERRORS = ("Lambda.", "States.Timeout", "Runtime.")
 # These strike the execution or the run, and let the call itself end as it would have.
 _SPEND_NO_ATTEMPT = (StateFault, f.StopInFlight, f.CancelInFlight, f.Duplicate)
 _CRASHES_AT_A_WRITE = (f.CrashBeforeWrite, f.CrashAfterWrite, f.LateWrite)
+_ERRORS_INSIDE = (f.ErrorBeforeCall, f.ErrorAfterCall)
 
 
 def may_give_up(instance: Instance, undo: bool, faults: Faults) -> bool:
@@ -32,6 +33,9 @@ def may_give_up(instance: Instance, undo: bool, faults: Faults) -> bool:
     is_not_retried = not issubclass(InjectedError, call.retry.on)
     if is_not_retried and any(isinstance(fault, f.ErrorAfterEffect | f.Reject) for fault in struck):
         return True
+    # The error of a function's own call may be of any class.
+    if Exception not in _classes(call.retry.on) and any(isinstance(fault, _ERRORS_INSIDE) for fault in struck):
+        return True
     if step.external:
         # Its claim and its record are states of their own, so whatever cuts an execution short can lose a reply.
         lost = [each for each in costly if undo or not isinstance(each.fault, f.Reject) or each not in own]
@@ -47,7 +51,8 @@ def may_give_up(instance: Instance, undo: bool, faults: Faults) -> bool:
 def may_be_stuck(evidence: Evidence, faults: Faults, stuck_on: Failure) -> bool:
     """Return whether the faults account for a run that is stuck on this failure."""
     costly, error = _costly(faults), stuck_on.error
-    if _count(costly, f.LongOutage):
+    # A step from the pivot on may fail for what a second run holds at that time.
+    if _count(costly, f.LongOutage) or _count(costly, f.OtherRunAround):
         return True
     if error == signals.LATE_SUCCESS:
         return any(instance.succeeded_late for instance in evidence.instances.values())
@@ -88,6 +93,10 @@ def _may_halt(instance: Instance, costly: Faults, healed: bool) -> bool:
     others = tuple(each for each in costly if each not in own or not isinstance(each.fault, f.RejectReply))
     is_uncertain = healed or len(costly if instance.step.external else own) > rejections
     return (rejects and is_uncertain) or may_give_up(instance, False, others)
+
+
+def _classes(on: tuple[type[Exception], ...] | type[Exception]) -> tuple[type[Exception], ...]:
+    return on if isinstance(on, tuple) else (on,)
 
 
 def _costly(faults: Faults) -> Faults:

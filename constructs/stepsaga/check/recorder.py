@@ -17,7 +17,7 @@ from stepsaga.protocol.store import EffectRefused
 
 
 class Recorder(Interceptor):
-    """Fills in the evidence for the run with this key. The calls of any other run are those of its rival."""
+    """Fills in the evidence for the run with this key. The calls of any other run are kept apart."""
 
     only_writes = True
 
@@ -35,7 +35,15 @@ class Recorder(Interceptor):
         step, seen = attempt.traits, Call(attempt, evidence.next_moment(), call.invocation.release.name)
         if not step.external:
             self._calls[attempt] = seen
-        evidence.called(seen) if call.invocation.run == self._key else evidence.rival_calls.append(seen)
+        seen.is_ours = call.invocation.run == self._key
+        # From the pivot on, a call that cannot be repeated leaves the run stuck, and the operator finds its effect.
+        is_awaited = step.node.phase != "before" and not step.repeatable and not step.caught
+        if not seen.is_ours:
+            evidence.rival_calls.append(seen)
+        elif call.invocation.is_stray and not is_awaited:
+            evidence.of(attempt.step, attempt.index).strays.append(seen)
+        else:
+            evidence.called(seen)
         try:
             result = proceed(call)
         except Exception as error:

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
+from stepsaga.check import detours, isolation
 from stepsaga.check.comparison import Comparison
-from stepsaga.check.observation import Observation, Part, describe, differences
+from stepsaga.check.observation import Observation, Part, areas_of, describe, differences
 from stepsaga.check.options import RunOptions
 from stepsaga.check.system import Finding
 from stepsaga.check.trial import SagaTrial, TrialRun
 from stepsaga.errors import SagaError
-from stepsaga.local.faults.base import FaultPoint, Faults
+from stepsaga.local.faults import LateRequest, OtherRunBefore
+from stepsaga.local.faults.base import START, FaultPoint, Faults, Injection, Offer
 from stepsaga.local.interceptors import Interceptor
 from stepsaga.protocol import signals
 
@@ -18,6 +20,8 @@ NOT_REPEATABLE = (
     "pass a setup= that resets everything the saga's functions change, and keep random values and the time of day "
     "out of what observe= returns and of what decides the saga's path"
 )
+_OTHER_RUN_FIRST = (Injection(OtherRunBefore(), START),)
+_ABOUT_EFFECTS = ("not-restored", "wrong-effect", "invariant")
 
 
 class SagaUnderTest:
@@ -36,6 +40,7 @@ class SagaUnderTest:
         self._options = options
         self._wants_digests = wants_digests
         self._references: dict[Faults, SagaTrial] = {}
+        self._inside_offers: dict[str, Offer] = {}
         self._comparison = Comparison(self._measure)
         self._blamed: dict[object, tuple[str, str]] = {}
         with options.new_runner() as runner:
@@ -45,26 +50,45 @@ class SagaUnderTest:
     def run(self, faults: Faults, explore: bool) -> SagaTrial:
         trial = self._run(faults, explore) if faults else self.baseline
         finding = trial.finding or (None if trial.unfired else self._compare(trial))
+        if finding and finding.rule in _ABOUT_EFFECTS:
+            finding = self._as_risk(trial, finding)
         return replace(trial, finding=finding, after=None)
+
+    def _as_risk(self, trial: SagaTrial, finding: Finding) -> Finding:
+        """What a request does when it lands after its compensation is up to the service that gets it."""
+        late = next((each for each in trial.faults if isinstance(each.fault, LateRequest)), None)
+        if late is None:
+            return finding
+        message = f"if a request of {late.step} lands after its compensation, then {finding.message}"
+        return Finding("late-request", late.step, message, risk=True)
 
     @cached_property
     def baseline(self) -> SagaTrial:
         """The run without faults. It is made twice, because nothing can be judged unless runs repeat."""
-        first, again = (TrialRun(self._options, self._key, (), True, self._wants_digests).run() for _ in range(2))
+        # A function may do more the first time, such as make a client, so the second run's points inside it are kept.
+        first, again = (
+            TrialRun(self._options, self._key, (), True, self._wants_digests, inside_offers=offers).run()
+            for offers in ({}, self._inside_offers)
+        )
         for one, other in ((first.before, again.before), (first.after, again.after)):
             if one is not None and other is not None and (parts := differences(one, other)):
                 raise SagaError(f"two runs without faults differ: {describe(parts, one, other)}; {NOT_REPEATABLE}")
         if _points(first) != _points(again):
             raise SagaError(f"two runs without faults took different steps; {NOT_REPEATABLE}")
-        return first
+        return first if first.finding else again
 
     def _run(self, faults: Faults, explore: bool = False, observe_each_call: bool = False) -> SagaTrial:
         most_tasks = (2_000 + 50 * self.baseline.tasks) * max(len(faults), 1)
-        run = TrialRun(self._options, self._key, faults, explore, self._wants_digests, observe_each_call)
+        run = TrialRun(
+            self._options, self._key, faults, explore, self._wants_digests, observe_each_call, self._inside_offers
+        )
         return run.run(most_tasks)
 
     def _compare(self, trial: SagaTrial) -> Finding | None:
         baseline = self.baseline
+        measure = partial(self._measure, trial.faults, ())
+        if trial.other:
+            return self._beside_other_run(trial)
         is_healthy = baseline.status == "completed" and not any(attempt.error for attempt in baseline.attempts)
         is_harmless = all(injection.fault.harmless for injection in trial.faults)
         a_call_failed = any(attempt.error and not attempt.fault for attempt in trial.attempts)
@@ -72,19 +96,44 @@ class SagaUnderTest:
             return Finding("wrong-ending", "", f"the run went back on {trial.error}, though no call failed")
         reference = self._reference(trial) if trial.after is not None and trial.ending == "completed" else None
         expected = baseline.before if trial.ending == "compensated" else reference.after if reference else None
-        if expected is None or trial.after is None:
+        if expected is not None and trial.after is not None:
+            parts, expected = self._comparison.wrong_parts(trial, expected, reference)
+            trial.wrong_areas = areas_of(parts)
+            if parts:
+                return self._blame(trial, parts, expected, trial.after)
+        lost_answer = reference and detours.judge_lost_answer(trial, baseline, reference, measure)
+        return lost_answer or self._after_passing_fault(trial)
+
+    def _beside_other_run(self, trial: SagaTrial) -> Finding | None:
+        if len(trial.faults) > 1:
             return None
-        parts, expected = self._comparison.wrong_parts(trial, expected, reference)
-        return self._blame(trial, parts, expected, trial.after) if parts else None
+        is_made_up = self._options.other is None
+        finding = isolation.judge(trial, self.baseline, partial(self._measure, trial.faults, ()), is_made_up)
+        # A compensation that fails to undo its own action is no matter of two runs, and simpler scenarios show it.
+        if finding and is_made_up and not isolation.is_undone_alone(self._measure(_OTHER_RUN_FIRST, ())):
+            return None
+        return finding
+
+    def _after_passing_fault(self, trial: SagaTrial) -> Finding | None:
+        """Judge a scenario that has one passing fault, besides any that lead to its place and any that are harmless."""
+        route = tuple(each for each in trial.faults if each.fault.route is not None)
+        rest = [each for each in trial.faults if each not in route and not each.fault.harmless]
+        if len(rest) != 1 or not rest[0].fault.passes or not any(a.error and not a.fault for a in trial.attempts):
+            return None
+        return detours.judge_passing_fault(trial, self._by_route(route, trial) if route else self.baseline)
+
+    def _by_route(self, route: Faults, trial: SagaTrial) -> SagaTrial:
+        if route not in self._references:
+            self._references[route] = trial if route == trial.faults else self._run(route)
+        return self._references[route]
 
     def _reference(self, trial: SagaTrial) -> SagaTrial | None:
         """Return a run that completed by the same path, with no faults but those that lead there."""
-        route = tuple(each for each in trial.faults if each.fault.route is not None and each.role != "compensation")
+        plain = (replace(each, fault=each.fault.without_effect or each.fault) for each in trial.faults)
+        route = tuple(each for each in plain if each.fault.route is not None and each.role != "compensation")
         candidate = self.baseline
         if candidate.decisions != trial.decisions or candidate.ending != "completed":
-            if route not in self._references:
-                self._references[route] = trial if route == trial.faults else self._run(route)
-            candidate = self._references[route]
+            candidate = self._by_route(route, trial)
         return candidate if candidate.decisions == trial.decisions and candidate.ending == "completed" else None
 
     def _measure(self, faults: Faults, interceptors: Sequence[Interceptor]) -> SagaTrial:
@@ -108,4 +157,4 @@ class SagaUnderTest:
 
 
 def _points(trial: SagaTrial) -> list[FaultPoint]:
-    return [entry for entry in trial.trail if isinstance(entry, FaultPoint)]
+    return [entry for entry in trial.trail if isinstance(entry, FaultPoint) and entry.layer != "inside"]

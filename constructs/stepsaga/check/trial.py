@@ -19,12 +19,14 @@ from stepsaga.check.report import Seen
 from stepsaga.check.runaway import Runaway, RunawayGuard
 from stepsaga.check.system import Finding, Trial
 from stepsaga.errors import Refused, SagaError, UnknownRun
-from stepsaga.local.faults import StartDirectly
-from stepsaga.local.faults.base import Faults, id_of
+from stepsaga.local.faults import StartDirectly, offers
+from stepsaga.local.faults.base import Faults, Offer, id_of
+from stepsaga.local.faults.other_run import OtherRun
 from stepsaga.local.faults.run import FaultedRun
 from stepsaga.local.faults.scenario import ScenarioTracker
 from stepsaga.local.runner import LocalRun, LocalRunner
 from stepsaga.local.trace import events_in
+from stepsaga.protocol.failure import label_of
 from stepsaga.protocol.records import EVENT_PREFIX, HEADER
 from stepsaga.runtime.code import finished
 
@@ -45,8 +47,14 @@ class SagaTrial(Trial):
     """The branch and loop decisions that the run took."""
     never_undone: frozenset[str] = frozenset()
     """The abandoned steps whose effects stay: those with no compensation, and requests that were rejected."""
+    left_behind: frozenset[str] = frozenset()
+    """Those of them whose action lost its answer, and which are not marked `no_undo`."""
+    other: str | None = None
+    """The status of the second run, if the scenario has one, or `refused` if it could not start."""
     before: Observation | None = None
     after: Observation | None = None
+    wrong_areas: frozenset[str] = frozenset()
+    """The named entries of the observation that it left wrong, which tell one cause from another."""
     changes: list[tuple[Call, Changes]] = field(default_factory=list)
     """With `observe_each_call`, which call changed which parts of the observation."""
 
@@ -66,7 +74,9 @@ class TrialRun:
         explore: bool,
         wants_digests: bool,
         observe_each_call: bool = False,
+        inside_offers: dict[str, Offer] | None = None,
     ) -> None:
+        self._inside_offers = {} if inside_offers is None else inside_offers
         self._options = options
         self._key = key
         self._faults = faults
@@ -88,6 +98,7 @@ class TrialRun:
             # What `observe` returns may hold idempotency keys, so every scenario must have the same ones.
             runner.backend.fixed_salt = "check"
             faulted = FaultedRun(runner.fault_injector, options.input, scenario, options.replies)
+            faulted.inside_offers, faulted.other_runs = self._inside_offers, self._other_runs(faulted)
             evidence = Evidence(faulted.traits, runner.backend.next_moment, self._after_effect)
             guard = RunawayGuard(faulted, most_tasks)
             digests = [DigestTaker(faulted, scenario, evidence)] if self._wants_digests and scenario.explores else []
@@ -97,13 +108,32 @@ class TrialRun:
             run = self._judged(runner, faulted, evidence)
             if run and not trial.finding and not scenario.unfired and faulted.rival is None:
                 trial.after = parts_of(options.observe()) if options.observe else None
-                trial.finding = self._invariant(run)
+                if any(isinstance(each.fault, OtherRun) for each in scenario.struck):
+                    trial.other = self._end_of_other_run(runner, faulted.other)
+                else:
+                    trial.finding = self._invariant(run)
             trial.faults, trial.unfired = scenario.struck, scenario.unfired
             trial.trail, trial.tasks = scenario.trail, guard.tasks
             trial.attempts = tuple(timeline.seen(attempt, began) for attempt in self._trace.attempts)
             others = [(at, str(each)) for at, each in scenario.fired if each.role not in ("action", "compensation")]
             trial.moments = tuple((at - began, text) for at, text in (*others, *self._moments))
         return trial
+
+    def _other_runs(self, faulted: FaultedRun) -> tuple[OtherRun, ...]:
+        """Return the faults that start a second run, if one can be made and judged."""
+        options, traits = self._options, faulted.traits
+        # Without a business key in the input, the same input may well mean the same order.
+        has_input = options.other is not None or (traits.plan.key and traits.under_another_key(options.input))
+        can_go_back = any(step.can_be_undone for step in traits.steps.values())
+        return offers.other_runs(options.other) if options.observe and has_input and can_go_back else ()
+
+    def _end_of_other_run(self, runner: LocalRunner, other: FaultedRun | None) -> str:
+        if other is None:
+            return "refused"
+        run = runner.finish(other.key)
+        for attempt in run.attempts:
+            self._moments.append((attempt.started, f"in the other run, {attempt.call} ran"))
+        return run.status
 
     def _after_effect(self, call: Call | None) -> None:
         if self._observe_each_call and call and self._options.observe:
@@ -168,10 +198,13 @@ class TrialRun:
     ) -> Iterator[Finding]:
         trial, faults = self._trial, self._scenario.struck
         path = oracle.walk(evidence, run, faults)
-        abandoned = [each for each in evidence.instances.values() if each not in path.taken and each.effects]
+        abandoned = [each for each in evidence.instances.values() if each not in path.taken]
+        abandoned = [each for each in abandoned if each.effects or (each.strays and not each.step.node.compensation)]
         trial.never_undone = frozenset(
             i.label for i in abandoned if not i.needs_undo and not i.step.node.step.read_only
         )
+        lost = {label_of(each.step, each.index) for each in faults if each.fault.without_effect}
+        trial.left_behind = (trial.never_undone & lost) - {i.label for i in abandoned if i.step.node.step.no_undo}
         trial.decisions = tuple(path.choices)
         trial.error = run.failure.error if run.failure else None
         if not self._faults:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
 from functools import cached_property
@@ -130,12 +130,12 @@ class LocalBackend:
     def _ask_storage(self, request: StoreRequest) -> Any:
         return request.send_to(self.storage)
 
-    def run(self, until: float | None = None) -> None:
-        """Let time pass until `until`, or until nothing is left to happen."""
+    def run(self, until: float | None = None, stop: Callable[[], bool] | None = None) -> None:
+        """Let time pass until `until`, until `stop` returns True, or until nothing is left to happen."""
         self.take_up_changes()
         self._has_let_time_pass = True
         with self.guard():
-            self.clock.run(until)
+            self.clock.run(until, stop)
 
     @contextmanager
     def guard(self) -> Iterator[None]:

@@ -48,6 +48,7 @@ class TaskInvocation:
         is_external: Whether it calls an existing Lambda or an AWS task.
         timeout: How many seconds the state waits for an answer.
         fault: The fault that struck the invocation outside the user's function, if one did.
+        is_stray: Whether its call comes after the run has stopped waiting for it, where no claim can hold it back.
     """
 
     def __init__(
@@ -75,7 +76,13 @@ class TaskInvocation:
         self.input = execution.task_input if self.is_external else payloads.state_input(arguments)
         self.index = positions(self.input.get("index", ""))
         self.fault: Fault | None = None
+        self.is_stray = False
         self._ends = 0.0
+
+    @property
+    def waits_for_token(self) -> bool:
+        """Whether the state ends only when someone answers its task token."""
+        return self.resource.endswith(".waitForTaskToken")
 
     @property
     def step(self) -> str:
@@ -134,7 +141,7 @@ class TaskInvocation:
             backend.stack.authorize(site, self.release, self.arguments)
         stub = backend.stub(site, self.release)
         reply = to_jsonable_python(self.call_function(site.role, partial(stub, given), given), by_alias=True)
-        if self.resource.endswith(".waitForTaskToken"):
+        if self.waits_for_token:
             self._send_task_success(reply)
         return reply
 

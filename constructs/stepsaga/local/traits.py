@@ -18,6 +18,9 @@ from stepsaga.local import payloads
 from stepsaga.local.stubs import example
 from stepsaga.serialization.shapes import dig
 
+# `Exception` is left to the faults that raise an ordinary exception.
+_NOT_RAISED_BY_A_CALL = ("ReplyTimeout", "Exception")
+
 
 class InjectedError(Exception):
     """Stands for any exception that a function might raise."""
@@ -30,6 +33,8 @@ class StepTraits:
     node: StepNode
     caught: list[str] = field(default_factory=list)
     """The errors that the attempts around it name."""
+    uncertain: list[str] = field(default_factory=list)
+    """Those of them that the step can raise although it has had its effect."""
     job: bool = False
     """Whether it is a `.sync` task, which only its binding shows."""
 
@@ -45,6 +50,10 @@ class StepTraits:
     @cached_property
     def repeatable(self) -> bool:
         return self.external is None or self.external.idempotent
+
+    @cached_property
+    def can_be_undone(self) -> bool:
+        return self.node.phase == "before" and self.node.compensation is not None
 
     @cached_property
     def smallest_reply(self) -> Any:
@@ -73,6 +82,9 @@ class SagaTraits:
                     caught = self.steps[step.name].caught
                     caught += [name for names in node.errors for name in names if name not in caught]
         self._exception_classes = {kind.__name__: kind for kind in named}
+        for name, traits in self.steps.items():
+            errors = (error for error in traits.caught if error not in _NOT_RAISED_BY_A_CALL)
+            traits.uncertain = [error for error in errors if not traits.is_rejection(self.error(name, error))]
         for name, state in states_in(compiled.definition):
             if state["Type"] == "Wait":
                 self.wait_states.add(name)
@@ -97,17 +109,21 @@ class SagaTraits:
 
     def rival_input(self, input: Any) -> Any:
         """Return the input of another run that wants the same lock, or None if there can be no such run."""
-        lock, path = self.plan.lock, self.plan.key
-        if lock is None:
+        if self.plan.lock is None or payloads.lock_uses_business_key(self.plan):
             return None
-        rival = to_jsonable_python(as_json(input))  # A copy, since it is changed below.
+        return self.under_another_key(input)
+
+    def under_another_key(self, input: Any) -> Any:
+        """Return the same input with another business key, or None if no such key can be made up."""
+        path = self.plan.key
+        other = to_jsonable_python(as_json(input))  # A copy, since it is changed below.
         if path is None:
-            return rival
-        key = dig(rival, path)
-        if not isinstance(key, str | int) or payloads.lock_uses_business_key(self.plan):
+            return other
+        key = dig(other, path)
+        if not isinstance(key, str | int):
             return None
-        dig(rival, path[:-1])[path[-1]] = key + 1 if isinstance(key, int) else key[:-1] + "01"[key[-1:] == "0"]
-        return rival
+        dig(other, path[:-1])[path[-1]] = key + 1 if isinstance(key, int) else key[:-1] + "01"[key[-1:] == "0"]
+        return other
 
 
 @lru_cache(maxsize=256)

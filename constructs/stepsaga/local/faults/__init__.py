@@ -1,6 +1,6 @@
 """Faults: the one vocabulary that `fail=`, `stepsaga run --fail` and `check` share.
 
-To add a fault, write its class in the module of its kind of point, list it here, and add it to an offer in offers.py.
+CONTRIBUTING.md says how to add a fault.
 """
 
 from stepsaga.local.faults.base import Fault, Shuffle
@@ -15,8 +15,10 @@ from stepsaga.local.faults.calls import (
     JustLate,
     Late,
     LateDuplicate,
+    LateRequest,
     LostReply,
     Raise,
+    RaiseAfterEffect,
     Reject,
     StopInFlight,
     Throttle,
@@ -42,6 +44,8 @@ from stepsaga.local.faults.executions import (
     Stop,
     StopUnnoticed,
 )
+from stepsaga.local.faults.inside import CrashInside, ErrorAfterCall, ErrorBeforeCall, FailInside
+from stepsaga.local.faults.other_run import OtherRunAfter, OtherRunAround, OtherRunBefore
 from stepsaga.local.faults.replies import DuplicateReply, EarlyReply, LateReply, NoReply, RejectReply
 from stepsaga.local.faults.writes import (
     CrashAfterWrite,
@@ -61,17 +65,22 @@ __all__ = [
     "CrashAfterWrite",
     "CrashBeforeEffect",
     "CrashBeforeWrite",
+    "CrashInside",
     "Duplicate",
     "DuplicateReply",
     "EarlyReply",
+    "ErrorAfterCall",
     "ErrorAfterEffect",
+    "ErrorBeforeCall",
     "Fail",
     "FailAfterEffect",
+    "FailInside",
     "Fault",
     "JustLate",
     "Late",
     "LateDuplicate",
     "LateReply",
+    "LateRequest",
     "LateWrite",
     "LetterRefused",
     "LetterReplyLost",
@@ -79,9 +88,13 @@ __all__ = [
     "Lost",
     "LostReply",
     "NoReply",
+    "OtherRunAfter",
+    "OtherRunAround",
+    "OtherRunBefore",
     "Outage",
     "QueueDown",
     "Raise",
+    "RaiseAfterEffect",
     "Redeploy",
     "Redrive",
     "RedriveAtOnce",

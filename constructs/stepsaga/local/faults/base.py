@@ -26,6 +26,15 @@ class Fault:
     """It sets two things going at once, so it is worth trying in more than one order."""
     route: ClassVar[int | None] = None
     """It leads a run to places that it would not otherwise reach. Of two routes to a place, the lower is used."""
+    passes: ClassVar[bool] = False
+    """It costs one attempt at most and is then over, so a good run that has attempts left must stay good."""
+    hidden_state: ClassVar[bool] = False
+    """It leaves something that neither the journal nor the run's calls show, so its run is like no other."""
+
+    @property
+    def without_effect(self) -> Fault | None:
+        """For a fault that fails a step after some effect, the one that fails it in the same way before any."""
+        return None
 
     @property
     def kind(self) -> str:

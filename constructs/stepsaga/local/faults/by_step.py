@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from stepsaga.compiler import Compiled, Site
 from stepsaga.errors import SagaError
 from stepsaga.local.faults.base import Fault
-from stepsaga.local.faults.calls import Raise
+from stepsaga.local.faults.calls import Raise, RaiseAfterEffect
 from stepsaga.local.faults.points import CallFault, DeliveryFault, ReplyFault, StateFault, WriteFault
 from stepsaga.protocol.failure import label_of
 
@@ -86,7 +86,7 @@ class StepFaults:
 
 
 def _as_fault(given: Any) -> Fault:
-    given = given() if isinstance(given, type) and given is not Raise else given
+    given = given() if isinstance(given, type) and given not in (Raise, RaiseAfterEffect) else given
     if isinstance(given, Exception):
         return Raise(given)
     if not isinstance(given, Fault):

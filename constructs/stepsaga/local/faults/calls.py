@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from stepsaga.asl import TaskError
+from stepsaga.local.faults.base import Fault
 from stepsaga.local.faults.points import AN_HOUR, CallFault, DeliveryFault
 from stepsaga.local.trace import Crash
 
@@ -59,6 +60,8 @@ class Fail(CallFault):
 class ErrorAfterEffect(CallFault):
     """The function runs, and then raises an ordinary exception."""
 
+    passes = True
+
     def at_call(self, run: FaultedRun, call: FunctionCall, proceed: Proceed[FunctionCall, Any]) -> Any:
         with suppress(Exception):
             proceed(call)
@@ -69,11 +72,68 @@ class FailAfterEffect(ErrorAfterEffect):
     """The function runs, and then raises an ordinary exception, on every attempt."""
 
     lasting = True
+    passes = False
     route = 4
+
+    @property
+    def without_effect(self) -> Fault:
+        return Fail()
+
+
+class RaiseAfterEffect(CallFault):
+    """The function runs, and then raises an error with this name, on every attempt. Its answer is lost.
+
+    Args:
+        error: The name of the error, such as one that an enclosing `attempt` names.
+    """
+
+    lasting = True
+
+    def __init__(self, error: str) -> None:
+        self.error = error
+
+    @property
+    def name(self) -> str:
+        return f"RaiseAfterEffect({self.error})"
+
+    @property
+    def without_effect(self) -> Fault:
+        return Raise(self.error)
+
+    def at_call(self, run: FaultedRun, call: FunctionCall, proceed: Proceed[FunctionCall, Any]) -> Any:
+        with suppress(Exception):
+            proceed(call)
+        raise _error(call, self.error)
+
+
+class LateRequest(CallFault):
+    """Every attempt fails, and the request of the first reaches its service after the run has ended.
+
+    The function stands for that request, so it runs last of all.
+    """
+
+    lasting = True
+    hidden_state = True
+
+    @property
+    def without_effect(self) -> Fault:
+        return Fail()
+
+    def at_call(self, run: FaultedRun, call: FunctionCall, proceed: Proceed[FunctionCall, Any]) -> Any:
+        if not run.strikes_first(call.attempt):
+            raise _error(call, "InjectedError")
+        # The invocation's own thread waits, so that the function has its role and its variables in a local stack.
+        run.wait_for_the_end()
+        call.invocation.is_stray = True
+        with suppress(Exception):
+            proceed(call)
+        raise Crash("Sandbox.Timedout")
 
 
 class CrashBeforeEffect(CallFault):
     """The process dies after the claim, before the function runs."""
+
+    passes = True
 
     def at_call(self, run: FaultedRun, call: FunctionCall, proceed: Proceed[FunctionCall, Any]) -> Any:
         raise Crash
@@ -81,6 +141,8 @@ class CrashBeforeEffect(CallFault):
 
 class CrashAfterEffect(CallFault):
     """The function runs, and the process dies before anything is recorded."""
+
+    passes = True
 
     def at_call(self, run: FaultedRun, call: FunctionCall, proceed: Proceed[FunctionCall, Any]) -> Any:
         with suppress(Exception):
@@ -90,6 +152,8 @@ class CrashAfterEffect(CallFault):
 
 class Timeout(CallFault):
     """The function's effect lands at the last moment of its invocation, which is then killed."""
+
+    passes = True
 
     def at_call(self, run: FaultedRun, call: FunctionCall, proceed: Proceed[FunctionCall, Any]) -> Any:
         run.clock.sleep(call.invocation.time_left)
@@ -134,6 +198,8 @@ class Throttle(DeliveryFault):
 class LostReply(DeliveryFault):
     """The invocation runs to its end, and Step Functions never learns how."""
 
+    passes = True
+
     def at_delivery(self, run: FaultedRun, invocation: TaskInvocation, proceed: Proceed[TaskInvocation, Any]) -> Any:
         with suppress(TaskError):
             proceed(invocation)
@@ -144,16 +210,21 @@ class Late(DeliveryFault):
     """The task times out, and its invocation arrives afterwards.
 
     An external call has no claim to stop it, so the promises rest on its timeout. It lands just inside that timeout.
+    The exception is a task that waits for a token: nothing stops its worker, which acts late and finds the token dead.
 
     Args:
         by: How many seconds after the timeout the invocation arrives.
     """
 
+    passes = True
+
     def __init__(self, by: float = AN_HOUR) -> None:
         self.by = by
 
     def at_delivery(self, run: FaultedRun, invocation: TaskInvocation, proceed: Proceed[TaskInvocation, Any]) -> Any:
-        _deliver_unheard(run, invocation, proceed, invocation.timeout + (-0.5 if invocation.is_external else self.by))
+        invocation.is_stray = invocation.is_external and invocation.waits_for_token
+        is_bounded = invocation.is_external and not invocation.is_stray
+        _deliver_unheard(run, invocation, proceed, invocation.timeout + (-0.5 if is_bounded else self.by))
         run.clock.sleep(invocation.timeout + 0.001)
         raise TaskError("States.Timeout")
 
@@ -169,6 +240,7 @@ class Unreachable(Late):
     """Every attempt times out, and its invocation arrives an hour afterwards."""
 
     lasting = True
+    passes = False
 
 
 class Duplicate(DeliveryFault, CallFault):
@@ -178,6 +250,7 @@ class Duplicate(DeliveryFault, CallFault):
         after: How many seconds after the first delivery the second one arrives.
     """
 
+    passes = True
     races = True
 
     def __init__(self, after: float = 0) -> None:

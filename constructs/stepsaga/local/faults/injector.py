@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +11,8 @@ from stepsaga.asl import Execution, TaskError
 from stepsaga.client import Run, SagaClient
 from stepsaga.errors import SagaError
 from stepsaga.local.backend import LocalBackend
-from stepsaga.local.faults import offers
+from stepsaga.local.effects.watcher import EffectWatcher
+from stepsaga.local.faults import inside, offers
 from stepsaga.local.faults.base import START, Fault, Offer, Shuffle
 from stepsaga.local.faults.executions import Rival
 from stepsaga.local.faults.journal import JournalConditions, WriteFaultInjector
@@ -74,7 +76,7 @@ class FaultInjector(Interceptor):
             key = made_up
         self._add(run, stored_key or self.key_of(run.input, key))
         run.scenario.shuffle_from(START)
-        fault = run.scenario.meet("start", START, offers.AT_START)
+        fault = run.scenario.meet("start", START, offers.at_start(run.other_runs))
         try:
             if isinstance(fault, StartFault):
                 fault.at_start(run)
@@ -116,6 +118,9 @@ class FaultInjector(Interceptor):
         run = self.runs.get(key)
         if run is None:
             return Tally([], [])
+        while run.late_requests:
+            run.late_requests.pop(0).set()
+            self.backend.run()
         header = self.backend.stored_header(key) if run.scenario else None
         is_stuck = header is not None and "stuck" in header
         if run.scenario and header and header["status"] in ("completed", "compensated") and not is_stuck:
@@ -128,6 +133,7 @@ class FaultInjector(Interceptor):
             tally, run.by_step = run.tally(), None
             return tally
         self.runs.pop(run.rival or key, None)
+        self.runs.pop(run.other.key if run.other else key, None)
         self.runs.pop(key, None)
         if run.scenario:
             self.latency = None
@@ -136,7 +142,8 @@ class FaultInjector(Interceptor):
     def _at_end(self, run: FaultedRun, scenario: ScenarioTracker) -> None:
         if not run.has_ended:
             run.has_ended = True
-            if isinstance(fault := scenario.meet("end", "end", offers.at_end(run.can_have_rival)), EndFault):
+            offer = offers.at_end(run.can_have_rival, run.other_runs if run.other is None else ())
+            if isinstance(fault := scenario.meet("end", "end", offer), EndFault):
                 fault.at_end(run)
                 self.backend.run()
 
@@ -219,6 +226,8 @@ class FaultInjector(Interceptor):
             fault = _meet_task(run.scenario, "call", offer, invocation) or fault
             if invocation in run.began_concurrently:
                 run.scenario.mark_concurrent()
+            if fault is None and not invocation.is_external:
+                fault, proceed = _meet_inside(run, run.scenario, call, proceed)
         if fault is None and not attempt.reply_token:
             return proceed(call)
 
@@ -281,10 +290,37 @@ def _by_step(run: FaultedRun, point: type[F], invocation: TaskInvocation) -> F |
     return run.by_step.take(point, site.step, site.role, invocation.index, invocation.fault is None)
 
 
+def _meet_inside(
+    run: FaultedRun, scenario: ScenarioTracker, call: FunctionCall, proceed: Proceed[FunctionCall, Any]
+) -> tuple[Fault | None, Proceed[FunctionCall, Any]]:
+    """Return the fault that is due inside a function, and how to call it. Only a call can show its points."""
+    invocation, attempt = call.invocation, call.attempt
+    place = _place_of(attempt.role, attempt.label)
+    if not scenario.is_exploring:
+        planned = tuple(each.fault for each in scenario.unfired if isinstance(each.fault, inside.InsideFault))
+        return _meet_task(scenario, "inside", Offer((), planned), invocation), proceed
+    if place in run.inside_offers or ("inside", place) in scenario.lasting:
+        return _meet_task(scenario, "inside", run.inside_offers.get(place, Offer(())), invocation), proceed
+
+    def watch(call: FunctionCall) -> Any:
+        watcher = EffectWatcher(call.function)
+        try:
+            return proceed(replace(call, function=watcher.run))
+        finally:
+            run.inside_offers[place] = inside.offer_at(watcher.points, attempt)
+            _meet_task(scenario, "inside", run.inside_offers[place], invocation)
+
+    return None, watch
+
+
+def _place_of(role: str, label: str) -> str:
+    return label if role == "action" else f"undo {label}"
+
+
 def _meet_task(scenario: ScenarioTracker, layer: str, offer: Offer, invocation: TaskInvocation) -> Fault | None:
     site, index = invocation.site, invocation.index
     if site is None:
         state = f"state {invocation.state}"
         return scenario.meet(layer, label_of(state, index), offer, "state", invocation.step, index, state)
-    place = ("" if site.role == "action" else "undo ") + label_of(site.step, index)
+    place = _place_of(site.role, label_of(site.step, index))
     return scenario.meet(layer, place, offer, site.role, site.step, index)

@@ -5,6 +5,7 @@ import re
 from stepsaga.errors import SagaError
 from stepsaga.local import faults
 from stepsaga.local.faults.base import NO_FAULTS, Fault, Faults, Injection
+from stepsaga.local.faults.inside import InsideFault
 
 KINDS: dict[str, type[Fault]] = {name: getattr(faults, name) for name in faults.__all__ if name != "Fault"}
 
@@ -19,10 +20,10 @@ def fault_named(name: str) -> Fault | None:
         return None
     kind, argument = KINDS[found["kind"]], found["argument"]
     if argument is None:
-        return None if kind is faults.Raise else kind()
-    if kind is faults.Raise or kind is faults.RejectReply:
+        return None if issubclass(kind, faults.Raise | faults.RaiseAfterEffect) else kind()
+    if issubclass(kind, faults.Raise | faults.RaiseAfterEffect | faults.RejectReply):
         return kind(argument)
-    return faults.Shuffle(int(argument)) if kind is faults.Shuffle and argument.isdecimal() else None
+    return kind(int(argument)) if issubclass(kind, faults.Shuffle | InsideFault) and argument.isdecimal() else None
 
 
 def is_scenario_id(text: str) -> bool:

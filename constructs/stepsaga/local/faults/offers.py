@@ -1,13 +1,15 @@
 """Faults: which of them can strike at each kind of point in a scenario. docs/testing.md has the same as a table."""
 
 from functools import cache, lru_cache
+from typing import Any
 
 from stepsaga.local import faults as f
 from stepsaga.local.faults.base import Fault, Offer
+from stepsaga.local.faults.other_run import OtherRun
+from stepsaga.local.faults.points import EndFault, StartFault
 from stepsaga.local.invocation import TaskInvocation
 from stepsaga.local.traits import StepTraits
 
-AT_START = Offer((), (f.StartDirectly(),))
 AT_LETTER = Offer((f.LetterRefused(), f.LetterReplyLost(), f.QueueDown()))
 
 _DELIVERIES = (f.LostReply(), f.Late(), f.Duplicate())
@@ -21,7 +23,7 @@ _AT_LISTENER = Offer((f.LostReply(), f.Duplicate()), (), (f.Throttle(), f.LateDu
 def at_delivery(invocation: TaskInvocation) -> Offer:
     if invocation.site:
         return _AT_EXTERNAL if invocation.is_external else _AT_PARTICIPANT
-    return _AT_LISTENER if invocation.resource.endswith("waitForTaskToken") else _AT_CONTROL
+    return _AT_LISTENER if invocation.waits_for_token else _AT_CONTROL
 
 
 @lru_cache(maxsize=1_024)
@@ -34,7 +36,12 @@ def at_call(step: StepTraits, is_action: bool) -> Offer:
         paired += [f.FailAfterEffect(), f.CancelInFlight()]
     if step.external and (step.repeatable or not is_action):
         paired.append(f.Duplicate())
-    return Offer(tuple(paired), (f.Timeout(),), (f.ErrorAfterEffect(),))
+    alone: list[Fault] = [f.Timeout()]
+    # The effects of an exactly-once step commit with its record or not at all, and a read-only step has none.
+    if is_action and not step.exactly_once and not step.node.step.read_only:
+        alone += [f.RaiseAfterEffect(name) for name in step.uncertain]
+        alone += [f.LateRequest()] * step.can_be_undone
+    return Offer(tuple(paired), tuple(alone), (f.ErrorAfterEffect(),))
 
 
 def at_reply(step: StepTraits) -> Offer:
@@ -70,6 +77,14 @@ def at_launch(express: bool) -> Offer:
     return Offer((f.StartRefused(), f.StartTwice() if express else f.StartReplyLost()))
 
 
-@cache
-def at_end(can_have_rival: bool) -> Offer:
-    return Offer((), (f.Cancel(), f.StartAgain(), *[f.Rival()] * can_have_rival))
+def other_runs(input: Any) -> tuple[OtherRun, ...]:
+    return f.OtherRunBefore(input), f.OtherRunAround(input), f.OtherRunAfter(input)
+
+
+def at_start(others: tuple[Fault, ...]) -> Offer:
+    return Offer((), (f.StartDirectly(), *(fault for fault in others if isinstance(fault, StartFault))))
+
+
+def at_end(can_have_rival: bool, others: tuple[Fault, ...]) -> Offer:
+    after = (fault for fault in others if isinstance(fault, EndFault))
+    return Offer((), (f.Cancel(), f.StartAgain(), *[f.Rival()] * can_have_rival, *after))

@@ -8,10 +8,13 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from stepsaga.asl import Execution
+from stepsaga.asl.clock import Signal
 from stepsaga.errors import InvalidInput, Refused, SagaError, UnknownRun
-from stepsaga.local.faults.base import Fault, Faults, Injection
+from stepsaga.local.faults import offers
+from stepsaga.local.faults.base import Fault, Faults, Injection, Offer
 from stepsaga.local.faults.by_step import StepFaults, require_names
 from stepsaga.local.faults.names import parse_scenario
+from stepsaga.local.faults.other_run import OtherRun
 from stepsaga.local.faults.points import WriteFault
 from stepsaga.local.faults.scenario import ScenarioTracker
 from stepsaga.local.invocation import TaskInvocation
@@ -46,6 +49,9 @@ class FaultedRun:
         scenario: The faults that were given by place, if any. A run in a scenario has every callback answered.
         was_cancelled: Whether a fault's cancel was accepted.
         rival: The key of the run that a `Rival` started, if one did.
+        other: The second run that an `OtherRun` fault started, if one did.
+        other_runs: The `OtherRun` faults that a scenario offers. By default they make up the second run's input.
+        inside_offers: The faults inside each function, by place. Watching a call is slow, so a sweep shares these.
     """
 
     key: str
@@ -75,6 +81,11 @@ class FaultedRun:
             self.scenario.on_shuffle = injector.shuffle
         self.was_cancelled = False
         self.rival: str | None = None
+        self.other: FaultedRun | None = None
+        self.other_runs: tuple[OtherRun, ...] = offers.other_runs(None)
+        self.inside_offers: dict[str, Offer] = {}
+        self.late_requests: list[Signal] = []
+        """What each call that waits for the end of the run is waiting on."""
         self.queue_down_until = 0.0
         self.unnoticed: set[Execution] = set()
         """The executions whose status event is lost."""
@@ -133,10 +144,26 @@ class FaultedRun:
     def start_rival(self) -> None:
         # The rival's key is made up, and the saga's model may refuse it.
         with suppress(InvalidInput):
-            rival = FaultedRun(self.injector, self._rival_input, None, self._every_reply())
-            rival.key = self.injector.key_of(rival.input, None if self.traits.plan.key else f"{self.key}-rival")
-            self.injector.runs[rival.key] = rival
-            self.rival = rival.start_by_client()
+            self.rival = self.another(self._rival_input, "rival").start_by_client()
+
+    def another(self, input: Any, suffix: str) -> FaultedRun:
+        """Return a run that is ready to start beside this one. It meets no faults, and its callbacks are answered."""
+        run = FaultedRun(self.injector, input, None, self._every_reply())
+        run.key = self.injector.key_of(input, None if self.traits.plan.key else f"{self.key}-{suffix}")
+        if run.key == self.key:
+            raise SagaError(f"the second run has the first run's business key, {self.key!r}; give other= another")
+        self.injector.runs[run.key] = run
+        return run
+
+    def strikes_first(self, attempt: Attempt) -> bool:
+        """Return whether this is the first attempt at its step that its fault strikes."""
+        earlier = (each for each in self.backend.trace(self.key).attempts if each.began < attempt.began)
+        return not any(each.fault == attempt.fault and each.label == attempt.label for each in earlier)
+
+    def wait_for_the_end(self) -> None:
+        """Block the calling thread until nothing else is left to happen."""
+        self.late_requests.append(signal := Signal(self.clock))
+        signal.wait()
 
     def _every_reply(self) -> dict[str, Any]:
         steps = self.traits.steps.items()

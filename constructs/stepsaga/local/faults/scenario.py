@@ -83,7 +83,7 @@ class ScenarioTracker:
                     self.lasting[key] = injection
                 self.shuffle_from(place, visit)
                 return planned.fault
-        if self.explores and not self._waiting:
+        if self.explores and not self._waiting and any(offer):
             self.trail.append(FaultPoint(*key, visit, offer, role, step, index, self.is_concurrent(), repeats_of))
         return self.lasting[key].fault if key in self.lasting else None
 

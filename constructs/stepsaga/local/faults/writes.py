@@ -31,6 +31,7 @@ class WriteRefused(WriteFault):
 class Outage(WriteFault):
     """DynamoDB refuses the write, and its immediate retries too."""
 
+    passes = True
     strikes_retries = True
 
     def at_write(self, run: FaultedRun, write: WriteItems, proceed: Proceed[WriteItems, None]) -> None:
@@ -70,12 +71,16 @@ class SlowWrite(WriteFault):
 class CrashBeforeWrite(WriteFault):
     """The process dies just before the write."""
 
+    passes = True
+
     def at_write(self, run: FaultedRun, write: WriteItems, proceed: Proceed[WriteItems, None]) -> None:
         raise Crash
 
 
 class CrashAfterWrite(WriteFault):
     """The write is applied, and the process dies."""
+
+    passes = True
 
     def at_write(self, run: FaultedRun, write: WriteItems, proceed: Proceed[WriteItems, None]) -> None:
         _write_unheard(write, proceed)

@@ -1,0 +1,111 @@
+"""Effects: what can be told from compiled code about whether it changes anything, and whose it is.
+
+A wrong "it may change something" costs a scenario. It cannot cause a false alarm, since a process can die anywhere.
+"""
+
+import dis
+import sysconfig
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import pairwise
+from types import CodeType, FrameType
+from typing import Any, Literal
+
+Origin = Literal["user", "library", "harmless library"]
+
+_STORES = {f"{verb}_{what}" for verb in ("STORE", "DELETE") for what in ("SUBSCR", "SLICE", "ATTR", "GLOBAL", "DEREF")}
+_RETURNS = {code for name, code in dis.opmap.items() if name in ("RETURN_VALUE", "RETURN_CONST")}
+_INSTALLED = ("site-packages", "dist-packages")
+_STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
+# These change nothing that outlives a call, except through the outgoing calls that outgoing.py recognizes.
+_HARMLESS_PACKAGES = {
+    "aws_lambda_powertools", "boto3", "botocore", "httpx", "pydantic", "pydantic_core", "requests", "stepsaga",
+    "structlog", "urllib3",
+}  # fmt: skip
+_CHANGING_STANDARD_MODULES = {
+    "collections", "csv", "dbm", "ftplib", "pathlib", "queue", "shelve", "shutil", "smtplib", "subprocess",
+}  # fmt: skip
+
+CHANGING_BUILTINS = {
+    "add", "append", "appendleft", "clear", "delattr", "difference_update", "discard", "extend", "heappop", "heappush",
+    "insert", "intersection_update", "mkdir", "pop", "popitem", "popleft", "put", "remove", "rename", "rmdir", "send",
+    "sendall", "setattr", "setdefault", "unlink", "update", "write", "writelines",
+}  # fmt: skip
+"""The names of the functions and methods, written in C, that change a collection, a file or a socket."""
+
+
+def origin_of(frame: FrameType) -> Origin:
+    """Return whose code a frame runs."""
+    return _origin(frame.f_code.co_filename, frame.f_globals.get("__name__", ""))
+
+
+@lru_cache(maxsize=4_096)
+def _origin(file: str, module: str) -> Origin:
+    package = module.partition(".")[0]
+    if package in _HARMLESS_PACKAGES:
+        return "harmless library"
+    if any(folder in file for folder in _INSTALLED):
+        return "library"
+    if file.startswith(_STANDARD):
+        return "library" if package in _CHANGING_STANDARD_MODULES else "harmless library"
+    return "user"
+
+
+def own_code(function: Callable[..., Any]) -> set[CodeType]:
+    """Return the code of a step's function, of the user's decorators around it, and of its comprehensions."""
+    found: set[CodeType] = set()
+    layer: Any = function
+    while layer is not None:
+        inner = layer.func if isinstance(layer, partial) else getattr(layer, "__wrapped__", None)
+        code = getattr(layer, "__code__", None)
+        if code and (inner is None or _origin(code.co_filename, layer.__globals__.get("__name__", "")) == "user"):
+            found.update(_with_comprehensions(code))
+        layer = inner
+    return found
+
+
+def _with_comprehensions(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType) and constant.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>"):
+            yield from _with_comprehensions(constant)
+
+
+@lru_cache(maxsize=1_024)
+def storing_lines(code: CodeType) -> frozenset[int | None]:
+    """Return the lines that assign to, or delete, anything but a local variable."""
+    if code.co_name in ("__init__", "__post_init__"):
+        return frozenset()
+    return frozenset(
+        each.positions.lineno
+        for each in dis.get_instructions(code)
+        if each.opname in _STORES
+        and each.positions
+        and not ("DEREF" in each.opname and each.argval in code.co_cellvars)
+    )
+
+
+def is_returning(frame: FrameType) -> bool:
+    """Return whether a frame that is being left returns a value, as opposed to raising or yielding."""
+    return frame.f_code.co_code[frame.f_lasti] in _RETURNS
+
+
+def may_catch(frame: FrameType) -> bool:
+    """Return whether an `except` clause or a `suppress` may see an exception that is raised at the frame's position."""
+    return any(frame.f_lasti in span for span in _guarded_spans(frame.f_code))
+
+
+@lru_cache(maxsize=1_024)
+def _guarded_spans(code: CodeType) -> list[range]:
+    bytecode: Any = dis.Bytecode(code)
+    names = [each.opname for each in bytecode]
+    has_bare_except = ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
+    if not ("CHECK_EXC_MATCH" in names or has_bare_except or "suppress" in code.co_names):
+        return []
+    return [range(entry.start, entry.end) for entry in bytecode.exception_entries]
+
+
+@lru_cache(maxsize=1_024)
+def may_commit(code: CodeType) -> bool:
+    """Return whether this code calls `commit`, or has a `with` block that might."""
+    return "commit" in code.co_names or any(each.opname == "WITH_EXCEPT_START" for each in dis.get_instructions(code))
