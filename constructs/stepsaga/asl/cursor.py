@@ -155,7 +155,9 @@ class BranchCursor:
 
     def _leave(self, transition: Transition, default_output: Any) -> bool:
         output = default_output if transition.output is None else transition.output(self)
-        if output is not self.input and output is not self.result:
+        # The result's size was checked, and a part of it, such as a function's Payload, is no larger.
+        is_part = type(self.result) is dict and "Payload" in self.result and output is self.result["Payload"]
+        if output is not self.input and output is not self.result and not is_part:
             encode_payload(output, "output", self.state.name)
         if transition.assign is not None:
             self._assign(transition.assign(self))
