@@ -85,7 +85,8 @@ def test_results_may_pass_the_size_of_a_state_in_total(shop):
 def test_only_the_items_that_began_are_compensated(shop, distributed):
     local = runner(for_each(LINES, shop.step("a"), max_concurrency=1, distributed=distributed))
     run = local.run(lines(5), fail={"a[2]": Declined("none left")})
-    assert shop.log == ["a[0]", "a[1]", "-a[1]", "-a[0]"]
+    began = [0, 1, 3, 4] if distributed else [0, 1]  # A Map Run may go on starting items after one has failed.
+    assert shop.log == [*(f"a[{n}]" for n in began), *(f"-a[{n}]" for n in reversed(began))]
     assert str(run.failure) == "a[2]: Declined: none left"
 
 

@@ -96,6 +96,17 @@ def test_failure_thresholds(fields, tolerated):
     assert execution.error == (None if tolerated else "States.ExceedToleratedFailureThreshold")
 
 
+@pytest.mark.parametrize(("seconds", "calls", "ended"), [(0.25, 4, 0.75), (0.75, 3, 1), (5, 2, 1)])
+def test_a_map_run_that_has_failed_goes_on_starting_children_for_a_second(seconds, calls, ended):
+    def work(*given):
+        return fails_on(1)(*given) if not world.called[1:] else takes(seconds)(*given)
+
+    world = World(machine(M=distributed(WORK, MaxConcurrency=1)), [1, 2, 3, 4], A=work)
+    execution = world.run()
+    assert execution.error == "States.ExceedToleratedFailureThreshold"
+    assert (len(world.called), execution.stopped_at) == (calls, ended)
+
+
 @pytest.mark.parametrize("limit", [{"MaxItemsPerBatch": 2}, {"MaxInputBytesPerBatch": 32}])
 def test_items_are_read_and_batched(limit):
     reader = {"Resource": "arn:aws:states:::s3:getObject", "Arguments": {"Key": "{% $states.input.key %}"}}

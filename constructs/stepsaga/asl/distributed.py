@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from stepsaga.asl.calls import ItemReaderCall
+from stepsaga.asl.clock import Timer
 from stepsaga.asl.cursor import BranchCursor
 from stepsaga.asl.errors import TIMEOUT, TaskError
 from stepsaga.asl.execution import Execution
@@ -15,6 +16,8 @@ from stepsaga.asl.scope import Reader
 from stepsaga.asl.values import MAX_PAYLOAD_BYTES, decode, encode, encode_payload, too_large
 
 MAX_CHILDREN_AT_ONCE = 10_000
+# AWS may go on running and starting children after the failure threshold is exceeded, and does not say for how long.
+FAILURE_DELAY_SECONDS = 1.0
 
 
 @dataclass
@@ -121,6 +124,7 @@ class MapRun(FanOut):
         self._state = state
         self._tolerated = tolerated
         self._failed_items = 0
+        self._failing: Timer | None = None
         self._label = cursor.execution.new_id()[:16]
 
     def start(self) -> None:
@@ -129,17 +133,32 @@ class MapRun(FanOut):
         self._failed_items = 0
         super().start()
 
+    def cancel(self) -> None:
+        if self._failing is not None:
+            self._failing.cancel()
+            self._failing = None
+        super().cancel()
+
     def _new_branch(self, index: int) -> Branch:
         return _ChildExecution(self, index)
 
     def _branch_failed(self, index: int, failure: TaskError) -> None:
         input = self._work[index][1]
         self._failed_items += 1 if self._state.batcher is None else len(input["Items"])
-        if self._failed_items > self._tolerated:
-            cause = "The specified tolerated failure threshold was exceeded"
-            super()._branch_failed(index, TaskError("States.ExceedToleratedFailureThreshold", cause))
+        if self._failed_items > self._tolerated and self._failing is None:
+            self._failing = self._cursor.execution.clock.call_later(FAILURE_DELAY_SECONDS, self._fail)
+        self._store_result(index, {"Status": "FAILED", "Error": failure.error, "Cause": failure.cause})
+
+    def _finish(self) -> None:
+        if self._failing is None:
+            super()._finish()
         else:
-            self._store_result(index, {"Status": "FAILED", "Error": failure.error, "Cause": failure.cause})
+            self._fail()
+
+    def _fail(self) -> None:
+        self.cancel()
+        cause = "The specified tolerated failure threshold was exceeded"
+        fail_state(self._cursor, TaskError("States.ExceedToleratedFailureThreshold", cause))
 
 
 class _ChildExecution:
