@@ -11,7 +11,7 @@ export JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION := 20
 CORE_TESTS := tests/core tests/simulator tests/sweep tests/test_install.py tests/test_loading.py \
 	$(patsubst %,tests/cli/test_cli_%.py,check describe inputs mistakes run) --ignore tests/core/test_docs.py
 
-.PHONY: demo test test-lowest test-newest sweep lint bench test-on-aws install
+.PHONY: demo test test-lowest test-newest sweep lint bench backlog test-on-aws install
 
 demo: .venv/.installed
 	CDK_OUTDIR=cdk.out $(BIN)/python app.py
@@ -35,6 +35,7 @@ test-lowest test-newest: | $(BIN)/uv
 # The sweeps of the examples on their synthesized stacks, which `test` only samples.
 sweep: .venv/.installed
 	FULL_SWEEP=1 $(BIN)/pytest -n 2 tests/examples/test_example_sweeps.py -k synthesized
+	FULL_SWEEP=1 $(BIN)/pytest -n 2 tests/sweep/test_sweep_failed_map_runs.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -44,6 +45,10 @@ lint: .venv/.installed
 
 bench: install
 	$(BIN)/python -m bench
+
+# Starts 50,000 runs on the virtual clock, under Step Functions' quotas.
+backlog: .venv/.installed
+	$(BIN)/python -m bench.backlog
 
 # Deploys the examples to the account of your current AWS credentials, which you pay for, and then deletes them.
 test-on-aws: .venv/.installed node_modules/.installed

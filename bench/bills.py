@@ -1,4 +1,7 @@
-"""Modelled: the bill for five steps with 1 KB payloads. Ours is counted in local runs, the peers' from their shape."""
+"""Modelled: the bill for five steps with 1 KB payloads. Ours is counted in local runs, the peers' from their shape.
+
+The caller writes the journal itself, as one with `grant_operate` does. No bill has the caller's own function in it.
+"""
 
 from dataclasses import dataclass, field
 
@@ -95,6 +98,7 @@ def measure() -> list[Table]:
     for name, each in {
         "all keep Lambda's platform logs": bills(_assuming(prices, platform_logs=True)),
         "none do": bills(prices, peers_log=False),
+        "the caller has grant_start": bills(_assuming(prices, start_by_proxy=True)),
         "Start and End are billed": bills(_assuming(prices, start_end_transitions=2)),
         "payloads are random base64": bills(prices, alphabet=sagas.BASE64),
         "a step works for 500 ms": bills(_assuming(prices, work_ms=500)),

@@ -12,6 +12,7 @@ from stepsaga.protocol.records import Header, ValueItem
 from stepsaga.runtime import relay, watchdog_function
 from stepsaga.testing import LocalRunner
 from support.interceptors import Starts
+from support.lambda_context import with_time_left
 from support.templates import shop
 
 
@@ -118,17 +119,20 @@ def lost_run(monkeypatch):
     return runner, starts.runs
 
 
-def test_a_tick_sweeps_only_within_its_own_minute(lost_run):
+@pytest.mark.parametrize("seconds_late", [0, 59, 600])
+def test_a_tick_scans_however_late_it_arrives(lost_run, seconds_late):
     runner, started = lost_run
-
-    def tick(seconds_ago):
-        time = datetime.fromtimestamp(runner.clock.now - seconds_ago, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        watchdog_function.handler({"source": "aws.events", "time": time, "detail": {}}, None)
-
-    tick(60)
-    assert started == []
-    tick(5)
+    time = datetime.fromtimestamp(runner.clock.now - seconds_late, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    watchdog_function.handler({"source": "aws.events", "time": time, "detail": {}}, with_time_left(120))
     assert started == ["o-1"]
+
+
+@pytest.mark.parametrize(("timeout", "length"), [(120, 50), (900, 50), (20, 10)])
+def test_a_scan_ends_within_its_minute_and_well_before_the_timeout(lost_run, monkeypatch, timeout, length):
+    ends = []
+    monkeypatch.setattr(watchdog_function.watchdog, "scan", lambda backend, until: ends.append(until - backend.now()))
+    watchdog_function.handler({}, with_time_left(timeout))
+    assert ends == [length * 1000]
 
 
 def test_a_status_event_recovers_its_run(lost_run):

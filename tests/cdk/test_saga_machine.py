@@ -110,7 +110,8 @@ def test_roles_reach_only_the_sagas_own_keys(full_app):
                     assert statement["Condition"] == {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": ["shop#*"]}}
                     checked += 1
                 if actions[0].startswith("s3:"):
-                    assert statement["Resource"]["Fn::Join"][1][-1] == "/shop/*"
+                    prefixes = {resource["Fn::Join"][1][-1] for resource in listed(statement["Resource"])}
+                    assert prefixes <= {"/shop/*", "/shop.uploads/*"}
     assert checked > 12
 
 
@@ -129,9 +130,13 @@ def test_each_grant_allows_its_verbs_from_another_stack(full_app):
         *("dynamodb:BatchGetItem", "dynamodb:Query", "s3:GetObject", "kms:Decrypt"),
         *("states:DescribeStateMachine", "states:ListStateMachineVersions", "states:DescribeExecution"),
     }
-    assert {"states:StartExecution", "states:StartSyncExecution", "dynamodb:PutItem"} <= start
-    assert "states:SendTaskSuccess" in reply - start
-    assert operate - start - read - reply == {
+    assert reply == {
+        *("lambda:InvokeFunction", "s3:PutObject", "s3:DeleteObject", "kms:Decrypt", "kms:GenerateDataKey"),
+        *("states:DescribeStateMachine", "states:ListStateMachineVersions", "states:ListTagsForResource"),
+    }
+    assert start == reply | {"states:StartExecution", "states:StartSyncExecution", "s3:GetObject"}
+    assert operate - start - read == {
+        *("dynamodb:ConditionCheckItem", "dynamodb:PutItem", "states:SendTaskSuccess"),
         *("sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"),
         *("tag:GetResources", "cloudformation:DescribeStackResource"),
     }

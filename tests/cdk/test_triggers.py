@@ -15,6 +15,7 @@ from stepsaga import Context, Participant, Saga, SagaError
 from stepsaga.runtime import trigger
 from stepsaga.testing import LocalRunner
 from support.interceptors import hooks, unavailable
+from support.lambda_context import with_time_left
 from support.templates import Synthesized, deploy, new_stack
 
 desk, seen, tokens = Participant("desk"), [], []
@@ -74,7 +75,9 @@ def failures(handler, *bodies, queue="queue", groups=None):
         {"messageId": f"m{n}", "body": body, "eventSourceARN": queue, "attributes": {"MessageGroupId": group}}
         for n, (body, group) in enumerate(zip(bodies, groups or "g" * len(bodies), strict=True))
     ]
-    return [failure["itemIdentifier"] for failure in handler({"Records": records}, None)["batchItemFailures"]]
+    return [
+        failure["itemIdentifier"] for failure in handler({"Records": records}, with_time_left(29))["batchItemFailures"]
+    ]
 
 
 def post(body, **fields):
@@ -204,3 +207,15 @@ def test_triggers_that_cannot_work_are_refused(wired):
         machine.add_event_trigger("Other", event_pattern=PATTERN, input="$.detail")
     with pytest.raises(SagaError, match="raise its visibility_timeout"):
         machine.add_queue_trigger(sqs.Queue(new_stack(), "Quick", visibility_timeout=Duration.seconds(5)), id="Quick")
+
+
+def test_a_queue_causes_only_so_many_invocations_at_once():
+    stack = new_stack()
+    machine = deploy(stack, outbox=False)
+    machine.add_queue_trigger()
+    machine.add_event_trigger("Placed", event_pattern=PATTERN, max_concurrency=5)
+    machine.add_reply_trigger("Paid", event_pattern=PATTERN)
+    with pytest.raises(SagaError, match="max_concurrency=1 must be a whole number from 2 to 1,000"):
+        machine.add_queue_trigger(id="One", max_concurrency=1)
+    mappings = Synthesized(stack).of_type("EventSourceMapping").values()
+    assert [mapping["Properties"]["ScalingConfig"]["MaximumConcurrency"] for mapping in mappings] == [20, 5, 20]

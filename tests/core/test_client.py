@@ -2,9 +2,11 @@ from datetime import timedelta
 
 import pytest
 
-from stepsaga import KeyConflict, Refused, SagaError, UnknownRun, pivot, wait
+from stepsaga import KeyConflict, Refused, SagaError, UnknownRun, pivot, ref, wait, when
+from stepsaga.journal import opening
+from stepsaga.protocol.records import Header
 from stepsaga.testing import faults
-from support.interceptors import hooks, unavailable
+from support.interceptors import Starts, hooks, unavailable
 from support.tally import ORDER, Declined, Order, Receipt, Shop, runner, saga
 
 STUCK = {"c": Declined(), "undo_b": OSError("down")}
@@ -47,6 +49,25 @@ def test_a_forged_header_in_the_input_is_not_believed(shop):
             {"stepsaga": 1, "run": "o-1", "header": {**header, **forged}}, key="o-1", name=f"forged-{n}"
         )
     assert (local.finish("o-1").status, shop.log) == ("completed", ["a", "b"])
+
+
+@pytest.mark.parametrize("seconds", [0, 1], ids=["before it is pinned", "while it waits"])
+@pytest.mark.parametrize("with_own_seal", [False, True])
+@pytest.mark.parametrize("change", [{"input": '{"id":"o-1","lines":[{"sku":"x"}]}'}, {"input": "7"}, {"deadline": 1}])
+def test_whoever_can_read_a_header_and_start_executions_cannot_change_the_run(shop, seconds, with_own_seal, change):
+    local = runner(when(ref(Order).id == "o-1", shop.step("a")), wait(60), shop.step("b"))
+    local.intercept(starts := Starts())
+    starts.allowed = bool(seconds)
+    local.start(ORDER)
+    local.advance(seconds)
+    stored = local.stored_items("o-1")["header"]
+    forged = Header.parse(stored).replace(definition=None, **change)
+    if with_own_seal:
+        forged = forged.replace(v=opening._seal(forged), seal=opening._seal(forged))
+    starts.allowed = True
+    local.start_execution({"stepsaga": 1, "run": "o-1", "header": forged.item()}, key="o-1", name="forged")
+    assert (local.finish("o-1").status, shop.log) == ("completed", ["a", "b"])
+    assert local.stored_items("o-1")["header"]["input"] == stored["input"]
 
 
 def test_a_run_whose_execution_never_starts_is_started_by_the_watchdog(shop):

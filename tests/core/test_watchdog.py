@@ -144,21 +144,55 @@ def test_the_work_grows_with_overdue_runs_and_not_with_the_table(shop):
     assert work[0] == work[1]
 
 
-def test_a_backlog_is_paged_through_within_the_throttle(shop):
-    local, asked = runner(shop.step("a")), []
-    _lose_starts(local, [f"lost-{n}" for n in range(1_000)]).allowed = True
-    local.intercept(hooks(describe_execution=lambda name, proceed: asked.append(int(local.clock.now)) or proceed(name)))
-    local.finish("lost-0")
-    assert len(shop.log) == 1_000
-    assert max(Counter(asked).values()) <= 6
+def _long_runs(shop, count, seconds_apart=0):
+    """Healthy runs that are all due, and the list in which each DescribeExecution is noted with its time."""
+    local, asked = runner(wait(3_600), shop.step("a")), []
+    local.intercept(gate := hooks(scan=lambda until, proceed: gate.is_open and proceed(until)))
+    gate.is_open = False
+    for number in range(count):
+        local.start({"id": str(number)})
+        local.advance(seconds_apart)
+    local.advance(121)
+    gate.is_open = True
+
+    def note(name, proceed):
+        asked.append((int(name.partition("-")[0]), int(local.clock.now)))
+        return proceed(name)
+
+    local.intercept(hooks(describe_execution=note))
+    return local, asked
+
+
+def test_a_backlog_is_paged_through_within_the_throttle_even_if_scans_overlap(shop):
+    local, asked = _long_runs(shop, 600)
+    backend = local.client.backend
+    for delay in range(0, 200, 7):
+        local.clock.spawn(lambda: watchdog.scan(backend, backend.now() + watchdog.SCAN_MILLISECONDS), delay)
+    local.advance(200)
+    assert {run for run, _ in asked} == set(range(600))
+    assert max(Counter(second for _, second in asked).values()) <= 6
 
 
 def test_a_scan_that_runs_out_of_time_has_seen_to_the_longest_overdue(shop):
-    local = runner(shop.step("a"))
-    starts = _lose_starts(local, map(str, range(400)), seconds_apart=1)
+    local, asked = _long_runs(shop, 200, seconds_apart=1)
     _scan(local, seconds=10)
-    started = list(map(int, starts.runs))
-    assert (len(started), min(started), max(started) < 100) == (50, 0, True)
+    assert [run for run, _ in asked] == list(range(50))
+
+
+@pytest.mark.parametrize(("late", "ages"), [(0, []), (900, [901_000])])
+def test_a_scan_that_is_behind_reports_the_age_of_the_oldest_overdue_run(shop, late, ages):
+    local = runner(shop.step("a"))
+    _lose_starts(local, ["old"])
+    local.clock.now += late
+    _scan(local)
+    assert [line["OverdueAge"] for line in local.trace("old").logs if "OverdueAge" in line] == ages
+
+
+def test_a_run_that_was_stopped_before_its_first_step_is_compensated_without_a_status_event(shop):
+    local = without_status_events(runner(shop.step("a")))
+    local.start(ORDER)
+    local.trace("o-1").executions[0].stop()
+    assert (local.finish("o-1").status, shop.log) == ("compensated", [])
 
 
 def test_one_broken_run_does_not_keep_the_others_waiting(shop):

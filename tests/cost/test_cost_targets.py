@@ -42,7 +42,7 @@ def test_the_watchdog_works_by_overdue_runs_and_not_by_the_table():
     for runs in (1_000, 10_000):
         looked_at, used, _ = watchdog.one_round(runs)
         # A query for each of 8 shards; then for each run a read, two queries for its progress, and a write.
-        assert (looked_at, used.round_trips, used.read_units) == (10, 8 + 10 * 4, 8 * 0.5 + 10 * 3)
+        assert (looked_at, used.round_trips, used.read_units) == (10, 8 + 1 + 10, 8 * 0.5 + 10)
 
 
 def test_a_missed_target_is_shown_with_its_reason():

@@ -14,6 +14,7 @@ from support.depot_app import depot_app
 from support.interceptors import hooks
 
 LARGE = "x" * 20_000
+UPLOADED = "x" * 400_001
 
 
 def asked(runner, key):
@@ -28,6 +29,7 @@ def stuck(runner, key):
 
 def starting(runner, client):
     assert client.start({"id": "started", "note": LARGE}, wait=True).results["shelve"] == LARGE
+    client.start({"id": "uploaded", "note": UPLOADED})
 
 
 def reading(runner, client):
@@ -37,7 +39,7 @@ def reading(runner, client):
 
 
 def replying(runner, client):
-    assert client.reply(asked(runner, "ignored-1"), {"by": LARGE}) == "accepted"
+    assert client.reply(asked(runner, "ignored-1"), {"by": UPLOADED}) == "accepted"
     token = asked(runner, "ignored-2")
     runner.finish("ignored-2")
     assert client.reply(token, {"by": "late"}) == "late"
@@ -143,6 +145,8 @@ def test_each_grant_that_a_role_uses_is_missed_when_it_is_removed():
         "Read",
         "Reply",
         "Operate",
+        "StartProxy",
+        "ReplyProxy",
     )
     assert [kind for kind in kinds if not any(kind in arn for arn, _ in needed)] == []
     for (arn, grant), use in needed.items():
@@ -155,7 +159,7 @@ def test_each_grant_that_a_role_uses_is_missed_when_it_is_removed():
     [
         ("read", lambda client: client.start({"id": "new"}), "dynamodb:PutItem"),
         ("start", lambda client: client.list(), "dynamodb:Query on .*/index/runs"),
-        ("start", lambda client: client.cancel("ignored"), "states:SendTaskSuccess"),
+        ("start", lambda client: client.cancel("ignored"), "dynamodb:BatchGetItem"),
     ],
 )
 def test_a_grantee_can_do_no_more_than_it_was_granted(kind, verb, action):

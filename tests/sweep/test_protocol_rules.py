@@ -70,7 +70,7 @@ def rule(name, changes, shape, violations, depth=1, prune=True, only=None, **opt
 # fmt: off
 RULES = [
     rule("opening stores a new header",
-         {"journal.journal.is_unsaved": lambda original, stored, joined: stored.v and original(stored, joined)},
+         {"journal.opening.store_sealed": lambda _, journal, header: journal.assume(header)},
          ONE, "crashed unfinished"),
     rule("a change to the header is conditional", unconditional(lambda write: write.name == HEADER),
          TWO, "wrong-ending incomplete"),

@@ -13,7 +13,7 @@ from stepsaga.compiler import Function
 Properties = Mapping[str, Any]
 """Keyword arguments of CDK's `aws_lambda.Function`."""
 
-BUILT_IN_FUNCTIONS = ("control", "watchdog", "relay", "trigger")
+BUILT_IN_FUNCTIONS = ("control", "watchdog", "relay", "trigger", "proxy")
 """The keys in `functions=` for stepsaga's own functions. A participant with such a name takes over the key."""
 
 _SET_BY_THE_BUNDLE = ("code", "handler", "runtime", "architecture")

@@ -38,6 +38,7 @@ class Grants:
         self._has_tasks = any(target.is_task for target in targets)
         self.called_functions: list[aws_lambda.IFunction] = [t.bound for t in targets if not t.is_task]
         """The functions that the state machine calls. The SagaMachine adds its own as it creates them."""
+        self._external_functions = len(self.called_functions)
 
     def add(self, grantee: iam.IGrantable, permissions: Sequence[Permission], principal: object = None) -> iam.Grant:
         """Add permissions to the grantee's default policy.
@@ -75,6 +76,14 @@ class Grants:
         assert isinstance(policy, iam.Policy)
         _require_endpoints(grantee, permissions)
         return self.add(policy, permissions)
+
+    def has_journal(self, grantee: iam.IGrantable) -> bool:
+        """Return whether the grantee has the role of one of the saga's own functions that write its journal."""
+        principal = grantee.grant_principal
+        roles = [function.role for function in self.called_functions[self._external_functions :]]
+        return Construct.is_construct(principal) and any(
+            role and is_same(role, cast(IConstruct, principal)) for role in roles
+        )
 
     def _role_if_called(self, principal: object) -> iam.IRole | None:
         """Return the principal as a role if a function that the state machine calls may be using it."""

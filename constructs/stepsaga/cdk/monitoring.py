@@ -15,6 +15,7 @@ from stepsaga.cdk.alarm_topic import allow_alarms
 from stepsaga.runtime import metrics
 
 _RELAY_DELAY_MS = 300_000
+_OVERDUE_MS = 600_000
 
 
 def saga_metric(saga: str, name: str, **options: Any) -> cloudwatch.Metric:
@@ -23,7 +24,7 @@ def saga_metric(saga: str, name: str, **options: Any) -> cloudwatch.Metric:
         namespace=metrics.NAMESPACE,
         metric_name=name,
         dimensions_map={metrics.DIMENSION: saga},
-        **{"statistic": "Average" if name == metrics.DURATION else "Sum", **options},
+        **{"statistic": metrics.STATISTICS.get(name, "Sum"), **options},
     )
 
 
@@ -66,7 +67,7 @@ class Alarms:
         self._add(name, queue.metric_approximate_number_of_messages_visible(), meaning)
 
     def on_watchdog(self, watchdog: aws_lambda.IFunction) -> None:
-        """Add an alarm for a watchdog that fails or does not run."""
+        """Add alarms for a watchdog that fails, does not run or falls behind."""
         # The watchdog runs every minute and reports 0 errors when it succeeds, so missing data means it is not running.
         self._add(
             "Watchdog",
@@ -74,6 +75,13 @@ class Alarms:
             "the watchdog is failing or not running, so interrupted runs are not recovered.",
             evaluation_periods=2,
             treat_missing_data=cloudwatch.TreatMissingData.BREACHING,
+        )
+        self._add(
+            "Overdue",
+            saga_metric(self._saga, metrics.OVERDUE_AGE),
+            "a run has waited ten minutes for the watchdog. The watchdog's log names it, beside OverdueAge.",
+            threshold=_OVERDUE_MS,
+            evaluation_periods=2,
         )
 
     def on_relay(self, relay: aws_lambda.IFunction) -> None:

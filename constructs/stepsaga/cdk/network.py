@@ -20,6 +20,7 @@ _ENDPOINTS = {
     "s3": "GatewayVpcEndpointAwsService.S3",
     "sqs": "InterfaceVpcEndpointAwsService.SQS",
     "states": "InterfaceVpcEndpointAwsService.STEP_FUNCTIONS",
+    "lambda": "InterfaceVpcEndpointAwsService.LAMBDA_",
     "events": "InterfaceVpcEndpointAwsService.EVENTBRIDGE",
 }
 

@@ -9,6 +9,7 @@ from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sqs as sqs
 from aws_cdk import aws_stepfunctions as sfn
 
+from stepsaga.journal.host import upload_key
 from stepsaga.protocol.store import INDEX
 
 
@@ -61,6 +62,17 @@ class DataPermissions:
             *key_permissions(table_key, write=False),
             *key_permissions(bucket_key, write=True),
         ]
+        self.read_values = [
+            Permission(["s3:GetObject"], objects, wildcard_reason=reason),
+            *key_permissions(bucket_key, write=False),
+        ]
+        uploads = [bucket.arn_for_objects(upload_key(saga, "*"))]
+        upload_reason = "A value that is too large for a request is uploaded under a random name, apart from any run."
+        self.upload = [
+            Permission(["s3:DeleteObject", "s3:PutObject"], uploads, wildcard_reason=upload_reason),
+            *key_permissions(bucket_key, write=True),
+        ]
+        self.read_uploads = [Permission(["s3:GetObject"], uploads, wildcard_reason=upload_reason)]
         self.list_runs = [Permission(["dynamodb:Query"], [f"{arn}/index/{INDEX}"], own_keys)]
         self.send_dead_letters = [
             Permission(["sqs:SendMessage"], [queue.queue_arn]),
@@ -103,6 +115,7 @@ class MachinePermissions:
             Permission(["states:ListStateMachineVersions"], [arn]),
             Permission(["states:DescribeStateMachine"], with_versions, wildcard_reason=versions_reason),
         ]
+        self.find_proxies = [Permission(["states:ListTagsForResource"], [arn])]
         self.start = [Permission(["states:StartExecution"], [arn])]
         if express:
             starts = ["states:StartExecution", "states:StartSyncExecution"]

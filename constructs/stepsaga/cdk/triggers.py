@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from aws_cdk import Duration, Stack, aws_lambda
+from aws_cdk import Duration, Stack, Token, aws_lambda
 from aws_cdk import aws_apigateway as rest
 from aws_cdk import aws_apigatewayv2 as http
 from aws_cdk import aws_apigatewayv2_authorizers as authorizers
@@ -29,6 +29,9 @@ from stepsaga.language.steps import caller
 TIMEOUT = 29
 _DEFAULT_VISIBILITY = 30
 _MAX_RECEIVE_COUNT = 5
+# Uncapped, Lambda grows to 1,250 pollers, which would crowd out the saga's own functions only to be throttled. Twenty
+# that each take 60 ms for a start can use all of StartExecution's 300 a second.
+MAX_CONCURRENCY = 20
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,16 @@ def queue_problems(queue: sqs.IQueue, timeout: float) -> Iterator[str]:
             )
 
 
+def check_concurrency(most: int) -> None:
+    """Raise unless Lambda accepts this as the most invocations that a queue may cause at once."""
+    if not Token.is_unresolved(most) and most not in range(2, 1_001):
+        raise SagaError(Problem(caller(), f"max_concurrency={most!r} must be a whole number from 2 to 1,000"))
+
+
 def from_queue(
-    scope: Construct, function: aws_lambda.Function, queue: sqs.IQueue | None, storage: StorageDefaults
+    scope: Construct, function: aws_lambda.Function, queue: sqs.IQueue | None, storage: StorageDefaults, most: int
 ) -> Trigger:
-    """Feed a function from a queue. If none is given, one is created, with a dead-letter queue."""
+    """Feed up to `most` invocations at once from a queue. If none is given, one is made with a dead-letter queue."""
     if queue is None:
         assert function.timeout is not None
         # Six times the timeout is Lambda's advice: it leaves room to repeat a throttled invocation.
@@ -79,7 +88,7 @@ def from_queue(
         failures = storage.dead_letter_queue(scope, "Failures")
         redrive = sqs.DeadLetterQueue(queue=failures, max_receive_count=_MAX_RECEIVE_COUNT)
         queue = storage.queue(scope, "Queue", visibility_timeout=visibility, dead_letter_queue=redrive)
-    function.add_event_source(sources.SqsEventSource(queue, report_batch_item_failures=True))
+    function.add_event_source(sources.SqsEventSource(queue, report_batch_item_failures=True, max_concurrency=most))
     return Trigger(function, queue, _ensure_dead_letter_queue(queue, storage))
 
 
@@ -102,10 +111,15 @@ def _ensure_dead_letter_queue(queue: sqs.IQueue, storage: StorageDefaults) -> sq
 
 
 def from_events(
-    scope: Construct, function: aws_lambda.Function, bus: events.IEventBus, pattern: Any, storage: StorageDefaults
+    scope: Construct,
+    function: aws_lambda.Function,
+    bus: events.IEventBus,
+    pattern: Any,
+    storage: StorageDefaults,
+    most: int,
 ) -> Trigger:
     """Feed a function the events that match a pattern, through a new queue."""
-    queued = from_queue(scope, function, None, storage)
+    queued = from_queue(scope, function, None, storage, most)
     assert queued.queue is not None
     # Given an encrypted queue, CDK would open the queue and its key to the rules of every account. It leaves an
     # imported queue alone. The key already allows this account's rules, for the watchdog's queue.

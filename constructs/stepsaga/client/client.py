@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import hmac
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from stepsaga.client import resolution
+from stepsaga.client.intake import Intake
 from stepsaga.client.listing import FOR_EVER, Listing
+from stepsaga.client.proxied import ProxiedIntake
 from stepsaga.client.run import Run
-from stepsaga.errors import InvalidInput, KeyConflict, Refused, SagaError, UnknownRun
+from stepsaga.errors import InvalidInput, KeyConflict, Refused, SagaError
 from stepsaga.journal import backward, opening, replies
 from stepsaga.journal.admission import admit, is_duplicate, key_spellings
-from stepsaga.journal.host import Backend
+from stepsaga.journal.host import Backend, ProxyKind
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.recovery import own_version, recover
 from stepsaga.language.retry import Duration, seconds
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import HEADER, Header, Record, ValueItem, positions, run_id
-from stepsaga.protocol.store import Unavailable
+from stepsaga.protocol.records import HEADER, Header
 from stepsaga.protocol.wire import Deployment, Outline
 from stepsaga.serialization import types
 from stepsaga.serialization.shapes import conform, encode
@@ -31,9 +30,10 @@ if TYPE_CHECKING:
     from stepsaga.client.moves import Move
     from stepsaga.language.description import SagaDescription
 
-# DescribeExecution does not know Express executions, so the watchdog first looks when one is certain to have ended.
-_EXPRESS_CHECK = 330_000
+T = TypeVar("T")
+
 _NO_RESULT: Any = object()
+_DENIED = ("AccessDenied", "AccessDeniedException")
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class SagaClient:
         self.backend = machine
         self.saga = saga
         self._input_model = input_model
+        self._proxied: dict[str, ProxiedIntake] = {}
 
     @property
     def _input_type(self) -> Any:
@@ -99,15 +100,47 @@ class SagaClient:
     def _run(self, journal: Journal) -> Run:
         return Run(journal, self.backend.deployment.outline, self.saga, self.backend)
 
-    def start(self, input: Any, *, key: object = None, wait: bool = False) -> Run:
+    def _as_permitted(self, verb: str, kind: ProxyKind, work: Callable[[Intake | ProxiedIntake], T]) -> T:
+        """Do the work directly or, if IAM denies that, through a proxy function, and remember which it was.
+
+        A client is not told which grant its caller holds. The holder of a narrow one is denied before any change.
+        """
+        if proxied := self._proxied.get(verb):
+            try:
+                return work(proxied)
+            except Exception as error:
+                if _code_of(error) not in (*_DENIED, "ResourceNotFoundException"):
+                    raise
+                self._proxied.pop(verb, None)  # A deploy has changed the caller's grant.
+        try:
+            return work(Intake(self.backend))
+        except Exception as error:
+            if _code_of(error) not in _DENIED:
+                raise
+            denial = error
+        try:
+            if (proxy := self.backend.proxy(kind)) is not None:
+                proxied = self._proxied[verb] = ProxiedIntake(self.backend, proxy)
+                return work(proxied)
+        except Exception as error:
+            if _code_of(error) not in _DENIED:
+                raise
+            denial.add_note(f"The saga's {kind} proxy, which grant_{kind} allows, was denied too: {error}")
+        raise denial
+
+    def start(self, input: Any, *, key: object = None, wait: bool = False, retry_for: Duration | None = None) -> Run:
         """Begin a run, or return the run that already has this business key and input.
 
         Once this returns, the run is in the journal and will be finished, even if its execution never starts.
+        So a start that Step Functions throttles raises nothing, which would invite a second run. It returns a run
+        whose `delayed` is true, and a caller that starts many runs should then slow down.
 
         Args:
             input: The input, as its model or as plain values.
             key: The business key, for a saga that names none. Without one, each start is a new run.
             wait: Whether to return only when the run is completed, compensated or stuck.
+            retry_for: How long to go on trying a throttled execution, as a timedelta or in seconds. By default there
+                are only the SDK's own retries, or with `wait` two minutes of them.
 
         Raises:
             InvalidInput: The input does not fit its model.
@@ -119,28 +152,17 @@ class SagaClient:
         if given_keys and admitted.key not in (None, *given_keys):
             raise InvalidInput(f"key={key!r} contradicts the input, whose business key is {admitted.key!r}")
         own_key = next(each for each in (admitted.key, *given_keys, backend.token()) if each is not None)
-        journal = opening.journal_for(backend, deployment.at.saga, own_key, admitted.other_keys)
-        header = opening.new_header(journal, admitted, deployment.opening.forward_only)
-        express = deployment.express != "none"
-        journal.assume(header.replace(check_at=header.started_at + _EXPRESS_CHECK) if express else header)
-        journal.save()
-        header = journal.header
-        if not is_duplicate(header, admitted, journal.fetch):
+        patience = opening.FIRST_CHECK * wait if retry_for is None else round(seconds(retry_for) * 1000)
+        journal, is_delayed = self._as_permitted(
+            "start", "start", lambda intake: intake.begin(own_key, admitted, patience, wait)
+        )
+        if not is_duplicate(journal.header, admitted, journal.fetch):
             raise KeyConflict(f"run {journal.run!r} exists, with other input; use another business key")
-
-        if header.is_unstarted:
-            given = opening.execution_input(journal, deployment.at.private)
-            try:
-                if not express:
-                    backend.start(backend.locate(None) or "", header.execution, given)
-                elif journal.state_changes:
-                    backend.start_express(header.execution, given, wait=wait)
-            except Unavailable:
-                pass
-            except Exception as error:
-                error.add_note(f"Run {journal.run!r} is in the journal, and the watchdog will start it.")
-                raise
-        return self.wait(journal.run) if wait else self._run(journal)
+        if wait:
+            return self.wait(journal.run)
+        run = self._run(journal)
+        run.delayed = is_delayed
+        return run
 
     def status(self, key: object) -> Run:
         """Return a run as it is now.
@@ -148,7 +170,8 @@ class SagaClient:
         Args:
             key: The run's business key.
         """
-        return self._run(self._journal(key))
+        spellings = self._spellings(key)
+        return self._run(self._as_permitted("status", "start", lambda intake: intake.journal(*spellings)))
 
     def wait(self, key: object, timeout: Duration | None = None) -> Run:
         """Return a run once it is completed, compensated or stuck.
@@ -313,17 +336,18 @@ class SagaClient:
             if resolution.resolve(journal, known, record, verdict, note, text):
                 return self._run(journal)
 
-    def _model(self, journal: Journal, step: str, schema: str | None) -> Any:
+    def _model(self, definition: str | None, step: str, schema: str | None) -> Any:
         """Return the client's own type for a step's result, if the run's version has the same one. Else None."""
         model = self.saga.plan.returns.get(step) if self.saga else None
         if schema is None:
-            return model if journal.header.definition == self.backend.deployment.at.definition else None
+            return model if definition == self.backend.deployment.at.definition else None
         return model if model is not None and types.schema_of(model) == schema else None
 
     def _result(self, journal: Journal, step: str, known: Outline | None, result: Any) -> str:
         schema = known.json_schema if known else None
+        model = self._model(journal.header.definition, step, schema)
         try:
-            return conform(encode(result, "the result"), self._model(journal, step, schema), schema or "{}")
+            return conform(encode(result, "the result"), model, schema or "{}")
         except ValueError as error:
             raise InvalidInput(f"the result does not fit what {step} returns: {error}") from None
 
@@ -341,13 +365,18 @@ class SagaClient:
             InvalidInput: The value does not fit. The step goes on waiting.
             UnknownRun: No step has issued the token.
         """
-        journal, record = self._waiting(token)
-        model = self._model(journal, record.step, record.reply_schema)
-        try:
-            text = conform(encode(value, "the reply"), model, record.reply_schema or "{}")
-        except ValueError as error:
-            raise InvalidInput(f"the reply does not fit what {record.step} expects: {error}") from None
-        return self._deliver(journal, record, ValueItem(value=journal.offload(text)))
+
+        def answer(intake: Intake | ProxiedIntake) -> replies.Delivery:
+            step, schema, definition = intake.question(token)
+            model = self._model(definition, step, schema)
+            try:
+                text = conform(encode(value, "the reply"), model, schema or "{}")
+            except ValueError as error:
+                raise InvalidInput(f"the reply does not fit what {step} expects: {error}") from None
+            return intake.answer(token, text)
+
+        replies.parse_token(token)  # What is no token at all is refused here, without a request.
+        return self._as_permitted("reply", "reply", answer)
 
     def reject(self, token: str, error: str | Exception = "Rejected", cause: str = "") -> replies.Delivery:
         """Answer a callback step with a definite "no". It returns what `reply` does.
@@ -357,33 +386,18 @@ class SagaClient:
             error: An exception, or an error's name. An `attempt` matches it by that name.
             cause: The message that goes with an error's name.
         """
-        journal, record = self._waiting(token)
-        step, index = record.step, positions(record.index)
         if isinstance(error, str):
-            error, cause = signals.clipped(error), signals.clipped(cause)
-            failure = Failure(step=step, index=index, error=error, cause=cause, kinds=("Rejected",))
+            failure = Failure(error=signals.clipped(error), cause=signals.clipped(cause), kinds=("Rejected",))
         else:
-            failure = signals.failure_of(error, step, index)
-        return self._deliver(journal, record, ValueItem(failure=failure))
+            failure = signals.failure_of(error)
+        replies.parse_token(token)
+        return self._as_permitted("reply", "reply", lambda intake: intake.answer(token, failure))
 
-    def _waiting(self, token: str) -> tuple[Journal, Record]:
-        run, step, index, secret = replies.parse_token(token)
-        journal = self._exact_journal(run_id(run))
-        record = journal.record(journal.current_name(step), index)
-        if not record or not record.secret or not hmac.compare_digest(record.secret.encode(), secret.encode()):
-            raise UnknownRun("no step has issued that reply token")
-        return journal, record
 
-    def _deliver(self, journal: Journal, record: Record, reply: ValueItem) -> replies.Delivery:
-        delivery = replies.deliver(journal, record, reply)
-        if delivery != "late":
-            # A duplicate wakes the execution too, in case the first sender failed just after storing its reply.
-            if listener := journal.read(ValueItem, replies.listener_name(record))[0]:
-                self.backend.wake(listener.value or "")
-        elif journal.header.closed and journal.header.owing and not journal.header.stuck:
-            with suppress(Refused):
-                recover(self.backend, journal, journal.header)
-        return delivery
+def _code_of(error: Exception) -> str | None:
+    """Return the code of an error from AWS. The client does not import botocore, which a local run does not need."""
+    response = getattr(error, "response", None)
+    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
 
 
 def _milliseconds(time: datetime) -> int:

@@ -90,6 +90,9 @@ class Run:
         self.definition = header.definition
         """The version that the run is pinned to."""
         self.episode = header.episode
+        self.delayed = False
+        """Set by `start` if Step Functions throttled the execution or did not answer. The run has begun all the same:
+        the watchdog starts its execution within minutes, and so does another `start` with its key and input."""
         self.settled = header.finished or header.stuck is not None
         """Whether nothing more happens without an operator."""
 

@@ -69,6 +69,7 @@ def estimate(
             runner.intercept(meter, around_faults=True)
             runner.backend.start_runs_on(express=express)
             key = runner.start(input, fail={failing: Rejected()} if failing else None, replies=replies)
+            meter.count_start()
             runner.backend.run()
             # This is taken before `finish`, whose reads are the runner's and not the run's.
             usage = meter.usage(key)

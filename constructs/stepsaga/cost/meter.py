@@ -52,6 +52,13 @@ class Meter(Interceptor):
         super().attach(runner)
         self._child_starts = _first_states_of_child_executions(runner.compiled.definition)
 
+    def count_start(self) -> None:
+        """Count the proxy function's invocation, if the caller needs one. Call this as soon as a run is started."""
+        usage, assumed = self._usage, self._assumed
+        if assumed.start_by_proxy:
+            # The proxy is billed while it writes the journal and calls StartExecution.
+            self._invoked(usage.round_trips * assumed.request_ms + usage.s3_puts * assumed.s3_ms + assumed.task_ms)
+
     def usage(self, key: str) -> Usage:
         """Return what has been counted, with this run's logs. An execution's share is known once it has ended."""
         usage = self._usage + Usage()

@@ -51,6 +51,7 @@ class Assumptions(_Table):
     task_ms: Amount
     start_end_transitions: int = Field(ge=0)
     platform_logs: bool
+    start_by_proxy: bool
     months_kept: Amount
     runs_per_month: int = Field(gt=0)
 

@@ -145,4 +145,8 @@ class Estimate:
             f"{assumed.request_ms:g} ms for each DynamoDB call, {assumed.runs_per_month:,} runs a month, "
             f"and {assumed.months_kept:g} month{'' if assumed.months_kept == 1 else 's'} of storage."
         )
+        if assumed.start_by_proxy:
+            yield "The caller has grant_start, so each start invokes the proxy function."
+        else:
+            yield "The caller has grant_operate. With grant_start or a trigger, each start adds an invocation at most."
         yield "Left out: what your own code calls and logs, and the monthly fees for alarms and metrics."

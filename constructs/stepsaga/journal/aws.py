@@ -13,12 +13,14 @@ from botocore.exceptions import ClientError
 
 from stepsaga.errors import SagaError
 from stepsaga.journal.dynamodb import DynamoStore, code_of, transient_as_unavailable
+from stepsaga.journal.host import Proxy, ProxyKind
 from stepsaga.journal.journal import MOST_BYTES
 from stepsaga.protocol.store import Store
 from stepsaga.protocol.wire import DESCRIBING_STATE, Deployment, deployment_of
 
 # The default read timeout of 60 s would let one dead connection use up a step's whole invocation.
-_PROMPT = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard"})
+# The pool has a connection for each of the watchdog's threads.
+_PROMPT = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard"}, max_pool_connections=32)
 # A synchronous Express execution may last five minutes, and repeating the call would start another.
 _SYNCHRONOUS = Config(connect_timeout=3, read_timeout=310, retries={"total_max_attempts": 1})
 _TASK_IS_GONE = ("TaskTimedOut", "TaskDoesNotExist", "InvalidToken")
@@ -185,6 +187,18 @@ class AwsBackend(AwsHost):
         except ClientError as error:
             if code_of(error) not in _TASK_IS_GONE:
                 raise
+
+    def proxy(self, kind: ProxyKind) -> Proxy | None:
+        from stepsaga.journal.proxies import find_proxy  # A participant's cold start does not need it.
+
+        return find_proxy(self.client, self.machine, self.deployment.at, kind)
+
+    def in_threads(self, work: Callable[[], None], count: int) -> None:
+        from concurrent.futures import ThreadPoolExecutor  # Only the watchdog needs it.
+
+        with ThreadPoolExecutor(count) as pool:
+            for future in [pool.submit(work) for _ in range(count)]:
+                future.result()
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -1,9 +1,24 @@
 """Journal: what the handlers and the client need from AWS. The local runner provides the same."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
 
 from stepsaga.journal.journal import Environment
 from stepsaga.protocol.wire import Deployment
+
+ProxyKind = Literal["start", "reply"]
+Proxy = Callable[[dict[str, Any], str | None], dict[str, Any]]
+"""Invokes a proxy function with a request and, if it has one, the JSON text of a value. Returns the answer."""
+
+
+def proxy_tag(kind: ProxyKind) -> str:
+    """Return the key of the state machine's tag that holds the name of a proxy function."""
+    return f"stepsaga:{kind}-proxy"
+
+
+def upload_key(saga: str, name: str) -> str:
+    """Return the key of a large value on its way to a proxy function. No saga's own prefix has a dot."""
+    return f"{saga}.uploads/{name}"
 
 
 class Host(Environment, Protocol):
@@ -43,6 +58,12 @@ class Backend(Host, Protocol):
 
     def wake(self, task_token: str) -> None:
         """End the task that waits on this token. It is no error if that task is gone."""
+
+    def proxy(self, kind: ProxyKind) -> Proxy | None:
+        """Return what invokes one of the saga's proxy functions, or None if it has none of this kind."""
+
+    def in_threads(self, work: Callable[[], None], count: int) -> None:
+        """Call `work` in this many threads at once, and wait for them all."""
 
     def sleep(self, seconds: float) -> None:
         """Let time pass."""

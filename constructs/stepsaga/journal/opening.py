@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepsaga.errors import InvalidInput, SagaError
-from stepsaga.journal.admission import Admitted
-from stepsaga.journal.journal import Environment, Journal
+from stepsaga.journal.admission import Admitted, digest
+from stepsaga.journal.journal import MOST_BYTES, Environment, Journal, commit
 from stepsaga.protocol.records import FORMAT, HEADER, Header, partition_of, run_id
+from stepsaga.protocol.store import Conflict, Write
 from stepsaga.protocol.transitions import next_run_status
 
 # How many milliseconds after its start the watchdog first looks at a run. DescribeExecution is eventually consistent,
@@ -35,6 +36,8 @@ def offload_input(journal: Journal, text: str, inline: int = _INLINE_IN_A_STEP) 
     try:
         value = journal.offload(text)
     except SagaError as error:
+        if len(text.encode()) <= MOST_BYTES:
+            raise
         raise InvalidInput(f"the input is too large: {error}") from None
     return journal.store_separately(text) if len(value.encode()) > inline else value
 
@@ -54,6 +57,38 @@ def new_header(
         check_at=now + FIRST_CHECK,
         execution=execution or execution_name(journal),
     )
+
+
+def _seal(header: Header) -> str:
+    return digest({name: value for name, value in header.item().items() if name not in ("v", "seal", "listed", "due")})
+
+
+def store_sealed(journal: Journal, header: Header) -> bool:
+    """Store a client's new header. Returns False if the run exists, in which case the journal has that run's header.
+
+    An execution's input carries this header to save a read, and whoever may start executions could forge one. So the
+    first version is a hash of the header, which a forgery cannot match, and the attribute `seal` keeps that hash.
+    """
+    seal = _seal(header)
+    header = header.replace(v=seal, seal=seal)
+    write = Write(HEADER, None, header.item() | header.place_in_index(journal.saga))
+    try:
+        commit(journal.environment.store, journal.partition, [write], seal)
+    except Conflict as conflict:
+        journal.assume(Header.parse(conflict.found[HEADER] or {}))
+        return False
+    journal.assume(header)
+    return True
+
+
+def seal_of(header: Header) -> str | None:
+    """Return the hash of the run's first header, if a client of this release or a later one opened the run."""
+    return vars(header).get("seal")
+
+
+def is_sealed(header: Header) -> bool:
+    """Return whether a header is just as `store_sealed` would have stored it."""
+    return header.v == seal_of(header) == _seal(header)
 
 
 def execution_name(journal: Journal) -> str:

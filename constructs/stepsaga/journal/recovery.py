@@ -3,7 +3,8 @@
 A recovery starts a new execution of the version that the run is pinned to. That execution replays what is recorded.
 """
 
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from stepsaga.errors import Refused
@@ -14,6 +15,24 @@ from stepsaga.journal.opening import FIRST_CHECK, execution_input, execution_nam
 from stepsaga.protocol.records import Header, Record, ValueItem
 from stepsaga.protocol.store import Unavailable
 from stepsaga.protocol.wire import Deployment
+
+# With longer pauses, callers that have just arrived would take the quota from those that have waited longest.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 0.8
+
+
+def start_patiently(backend: Backend, start: Callable[[], None], until: int) -> bool:
+    """Call `start` until Step Functions accepts it. Returns False if it has not by `until`, in milliseconds."""
+    longest, jitter = _FIRST_PAUSE, None
+    while True:
+        with suppress(Unavailable):
+            start()
+            return True
+        # Seeded by the backend, so that local runs are repeatable.
+        jitter = jitter or random.Random(backend.token())
+        pause, longest = jitter.uniform(longest / 2, longest), min(2 * longest, _LONGEST_PAUSE)
+        if backend.now() + pause * 1000 >= until:
+            return False
+        backend.sleep(pause)
 
 
 def recover(backend: Backend, journal: Journal, header: Header, unchanged: Sequence[Record] = ()) -> bool:

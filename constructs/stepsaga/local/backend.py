@@ -7,18 +7,19 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from greenlet import getcurrent
 
 from stepsaga.asl import Execution, InvalidToken, Simulator
-from stepsaga.asl.clock import Clock
+from stepsaga.asl.clock import Clock, Signal
 from stepsaga.compiler import Site
 from stepsaga.errors import SagaError
 from stepsaga.journal.admission import digest
 from stepsaga.journal.dead_letters import DeadLetter
+from stepsaga.journal.host import Proxy, ProxyKind
 from stepsaga.journal.journal import Journal
 from stepsaga.language.description import SagaDescription
 from stepsaga.local import stubs as stubbing
@@ -268,6 +269,23 @@ class LocalBackend:
 
     def wake(self, task_token: str) -> None:
         self._wake(task_token)
+
+    def proxy(self, kind: ProxyKind) -> Proxy | None:
+        return None
+
+    def in_threads(self, work: Callable[[], None], count: int) -> None:
+        def help(done: Signal) -> None:
+            work()
+            self.watchdog.threads -= 1
+            done.set()
+
+        helpers = [Signal(self.clock) for _ in range(count - 1 if self.clock.inside else 0)]
+        for done in helpers:
+            self.watchdog.threads += 1
+            self.clock.spawn(partial(help, done))
+        work()
+        for done in helpers:
+            done.wait()
 
     # What the services do once a request has passed the interceptors.
 

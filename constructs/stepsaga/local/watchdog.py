@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from stepsaga.local.backend import LocalBackend
 
 _SCHEDULE_SECONDS = 60
-_SCAN_SECONDS = 55
 _EVENT_DELAY = 1.0
 
 
@@ -85,7 +84,7 @@ class WatchdogRules:
         self._next_scan = None
         self.threads += 1
         try:
-            self._backend.scan(self._backend.now() + _SCAN_SECONDS * 1000)
+            self._backend.scan(self._backend.now() + watchdog.SCAN_MILLISECONDS)
         except (Unavailable, SagaError) as error:
             if not isinstance(error.__cause__ or error, Unavailable):
                 raise

@@ -12,7 +12,7 @@ from stepsaga.journal.admission import Admitted, admit, is_duplicate, normal_inp
 from stepsaga.journal.host import Host
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.leases import CLOCK_MARGIN
-from stepsaga.journal.opening import journal_for, new_header, offload_input
+from stepsaga.journal.opening import is_sealed, journal_for, new_header, offload_input, seal_of
 from stepsaga.journal.replies import token_for
 from stepsaga.journal.values import Values
 from stepsaga.language.context import Context
@@ -65,6 +65,7 @@ class Invocation:
         self.recorded: Record | None = None
         """The step's record, if it came with the header."""
         self._admitted: Admitted | None = None
+        self._seal: str | None = None
         self._salt: str | None = self.carry.get("salt")
         self.journal = self._resume() if "run" in self.carry else self._begin(self.state["start"])
         self.values = Values(self.journal, self.index, self.carry.get("known"))
@@ -98,8 +99,10 @@ class Invocation:
                 journal.cache(str(start["input"]))
             header = Header.parse(start["header"]) if "header" in start else None
             try:
-                # Anyone who can start an execution can write this header. Pinning it checks it against the table.
-                if header and header.v and header.is_unstarted:
+                # Anyone who can start an execution can write this header. Pinning it checks it against the table,
+                # and no other write comes before that.
+                if header and header.is_unstarted and is_sealed(header):
+                    self._seal = header.v
                     journal.assume(header)
                 elif isinstance(self.operation, Act):
                     self.recorded = journal.refresh_with(record_name(self.operation.step.name, ""))
@@ -134,6 +137,8 @@ class Invocation:
         """Check each header that the journal reads, and pin a run that is not pinned yet to this version."""
         if self._salt not in (None, header.salt):
             raise signals.Superseded("the run was deleted, and another has its business key")
+        if self._seal not in (None, seal_of(header)):
+            raise signals.Superseded("the header in the execution's input is not the run's")
         if self._admitted and not is_duplicate(header, self._admitted, self.journal.fetch):
             raise signals.KeyConflict("a run with this business key has other input")
         if header.definition == self.address.definition:

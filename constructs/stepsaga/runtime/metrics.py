@@ -1,4 +1,4 @@
-"""Runtime: how runs end, as CloudWatch metrics embedded in the log."""
+"""Runtime: how runs end and how far the watchdog is behind, as CloudWatch metrics embedded in the log."""
 
 from stepsaga.journal.host import Host
 from stepsaga.journal.journal import Journal
@@ -7,14 +7,22 @@ NAMESPACE = "stepsaga"
 DIMENSION = "Saga"
 OUTCOMES = {"completed": "Completed", "compensated": "Compensated", "stuck": "Stuck"}
 DURATION = "Duration"
+OVERDUE_AGE = "OverdueAge"
+STATISTICS = {DURATION: "Average", OVERDUE_AGE: "Maximum"}
+"""The metrics that are times, each with its usual statistic. The others are counts."""
 
 
 def report(host: Host, journal: Journal) -> None:
-    """Log a metric for each ending that `journal` stored. Only one writer can store it, so it is counted once."""
+    """Count each ending that this journal stored. Only one writer can, so a duplicate counts nothing."""
     for header in journal.state_changes:
         if outcome := OUTCOMES.get(header.state):
             values = {outcome: 1} | ({DURATION: header.ended_at - header.started_at} if header.ended_at else {})
-            named = [{"Name": name, "Unit": "Milliseconds" if name == DURATION else "Count"} for name in values]
-            directive = {"Namespace": NAMESPACE, "Dimensions": [[DIMENSION]], "Metrics": named}
-            embedded = {"Timestamp": host.now(), "CloudWatchMetrics": [directive]}
-            host.log({"_aws": embedded, DIMENSION: journal.saga, "run": journal.run, **values})
+            emit(host, journal.saga, journal.run, values)
+
+
+def emit(host: Host, saga: str, run: str, values: dict[str, int]) -> None:
+    """Log the values of metrics, by name, together with the run that they are about."""
+    named = [{"Name": name, "Unit": "Milliseconds" if name in STATISTICS else "Count"} for name in values]
+    directive = {"Namespace": NAMESPACE, "Dimensions": [[DIMENSION]], "Metrics": named}
+    embedded = {"Timestamp": host.now(), "CloudWatchMetrics": [directive]}
+    host.log({"_aws": embedded, DIMENSION: saga, "run": run, **values})

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from stepsaga.client import Run, SagaClient
+from stepsaga.client.intake import RETRY_AFTER
 from stepsaga.errors import InvalidInput, KeyConflict
 from stepsaga.journal.aws import AwsBackend
 from stepsaga.protocol.names import MACHINE, MODULES, TRIGGER
@@ -20,6 +21,12 @@ from stepsaga.serialization.shapes import dig
 
 Event = dict[str, Any]
 _ANSWERS = {InvalidInput: 400, KeyConflict: 409, Unavailable: 503}
+# A batch stops trying this many milliseconds before its function's timeout, so that it can say what is left.
+_MARGIN = 5_000
+
+
+class Throttled(Unavailable):
+    """The run is in the journal, but Step Functions has not accepted its execution."""
 
 
 @cache
@@ -49,26 +56,39 @@ def _exact(value: Any, schema: str = "{}") -> Any:
         raise InvalidInput(f"the body cannot be read: {error}") from None
 
 
-def _start(input: Any, delivery: str | None) -> Run:
+def _start(input: Any, delivery: str | None, retry_for: float | None = None) -> Run:
     """Start a run. If the saga names no key, `delivery` is the key, so that a second delivery starts no second run."""
     client = _client()
     opening = client.backend.deployment.opening
-    return client.start(_exact(input, opening.input.json_schema), key=delivery if opening.key is None else None)
+    key = delivery if opening.key is None else None
+    run = client.start(_exact(input, opening.input.json_schema), key=key, retry_for=retry_for)
+    # Without any key, the sender's next try would begin a second run. The watchdog starts this one instead.
+    if run.delayed and (key is not None or opening.key is not None):
+        raise Throttled("Step Functions is not accepting executions")
+    return run
+
+
+def _start_queued(input: Any, delivery: str, context: Any) -> Run:
+    """Start a run, and wait out throttling while there is time. That holds the queue back, and uses up no delivery."""
+    spare = context.get_remaining_time_in_millis() - _MARGIN
+    return _start(input, delivery, spare / 1000 if spare > 0 else None)
 
 
 def _consume(event: Event, handle: Callable[[Any, str], object]) -> Event:
     """Handle a batch from SQS. A message that fails stays in the queue until SQS moves it to a dead-letter queue."""
     failed: list[str] = []
     held_groups: set[str] = set()
+    is_throttled = False
     for message in event["Records"]:
         id, group = message["messageId"], message.get("attributes", {}).get("MessageGroupId")
-        if group in held_groups:
+        if is_throttled or group in held_groups:
             failed.append(id)
             continue
         try:
             handle(_parse(message["body"]), id)
         except Exception as error:
             failed.append(id)
+            is_throttled = isinstance(error, Throttled)
             if message.get("eventSourceARN", "").endswith(".fifo"):
                 held_groups.add(group)
             # The message of these two is not logged, since a validator's words may quote business data.
@@ -79,7 +99,7 @@ def _consume(event: Event, handle: Callable[[Any, str], object]) -> Event:
 
 def from_queue(event: Event, context: Any) -> Event:
     """Start a run for each SQS message in the Lambda `event`, with its body as the input."""
-    return _consume(event, _start)
+    return _consume(event, lambda body, id: _start_queued(body, id, context))
 
 
 def from_events(event: Event, context: Any) -> Event:
@@ -88,7 +108,7 @@ def from_events(event: Event, context: Any) -> Event:
     The events come through a queue, as text, because Lambda would round their numbers while parsing them.
     """
     path = json.loads(os.environ[TRIGGER])["input"]
-    return _consume(event, lambda body, _: _start(dig(body, path), body["id"]))
+    return _consume(event, lambda body, _: _start_queued(dig(body, path), body["id"], context))
 
 
 def from_replies(event: Event, context: Any) -> Event:
@@ -121,4 +141,5 @@ def from_api(event: Event, context: Any) -> Event:
     except (InvalidInput, KeyConflict, Unavailable) as error:
         status = next(code for kind, code in _ANSWERS.items() if isinstance(error, kind))
         answer = {"error": type(error).__name__, "message": "try again" if status == 503 else str(error)}
-    return {"statusCode": status, "headers": {"content-type": "application/json"}, "body": json.dumps(answer)}
+    sent = {"content-type": "application/json"} | ({"retry-after": str(RETRY_AFTER)} if status == 503 else {})
+    return {"statusCode": status, "headers": sent, "body": json.dumps(answer)}

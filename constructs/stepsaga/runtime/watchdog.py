@@ -1,9 +1,11 @@
 """Runtime: the watchdog, which finishes the runs whose execution ended where no Catch could see it."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import zip_longest
+from functools import partial
+from heapq import merge
+from itertools import islice
 from typing import Any
 
 from pydantic_core import from_json
@@ -13,18 +15,31 @@ from stepsaga.journal import backward, dead_letters
 from stepsaga.journal.admission import digest, key_spellings
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
-from stepsaga.journal.opening import FIRST_CHECK, journal_for
-from stepsaga.journal.recovery import own_version, recover
+from stepsaga.journal.opening import FIRST_CHECK, execution_input, journal_for
+from stepsaga.journal.recovery import own_version, recover, start_patiently
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import SHARDS, Header, list_name, partition_of
+from stepsaga.protocol.records import HEADER, SHARDS, Header, list_name, saga_and_run
 from stepsaga.protocol.store import Entry, Unavailable, Window, entries
-from stepsaga.runtime import metrics
+from stepsaga.runtime import metrics, scan_lease
 from stepsaga.serialization.shapes import dig
+
+SCAN_MILLISECONDS = 50_000
+"""How long a scan may take. The next is due a minute after it began."""
 
 _PAGE = 100
 # DescribeExecution refills at 10 a second in most Regions, for the whole account. Take half at most.
 _PAUSE = 0.2
+# StartExecution refills at up to 300 a second, and a start with its write may take a thread 60 ms or more.
+_THREADS = 32
+_BATCH = 500
+# A scan of fewer runs than this is over in seconds, and needs no lease.
+_BACKLOG = 25
+# A run is normally overdue by up to a minute, and by one more if the tick is late.
+_USUAL_DELAY = 120_000
+# The `progress` of a run whose first execution the watchdog has started.
+_STARTED = "started"
+_FRESH_FOR = 1_000
 _LONGEST_BETWEEN_CHECKS = 3_600_000
 _MOST_STALLS = 3
 _STOPPED = Failure(error=signals.STOPPED, cause="its execution was stopped")
@@ -53,27 +68,94 @@ def scan(backend: Backend, until: int) -> int:
 
     This runs on a schedule, and is what guarantees that every run ends.
     """
-    count, errors = 0, []
-    prefix = partition_of(backend.deployment.at.saga, "")
-    shards = [_due(backend, shard, backend.now()) for shard in range(SHARDS)]
-    for entry in (entry for row in zip_longest(*shards) for entry in row if entry):
-        if backend.now() >= until:
-            break
-        count += 1
+    saga, now = backend.deployment.at.saga, backend.now()
+    due = merge(*(_due(backend, shard, now) for shard in range(SHARDS)))
+    if not (batch := list(islice(due, _BATCH))):
+        return 0
+    if (age := now - batch[0].due) > _USUAL_DELAY:
+        metrics.emit(backend, saga, saga_and_run(batch[0].partition)[1], {metrics.OVERDUE_AGE: age})
+    if len(batch) >= _BACKLOG and not scan_lease.take(backend, until):
+        return 0
+    work = _Scan(backend, until)
+    while batch and backend.now() < until:
+        work.look_after(batch)
+        batch = list(islice(due, _BATCH))
+    if work.errors:
+        message = f"{len(work.errors)} of {len(work.seen)} overdue runs could not be looked after"
+        raise SagaError(message) from work.errors[0]
+    return len(work.seen)
+
+
+class _Scan:
+    """The runs that one scan has seen to, and the errors that it met."""
+
+    def __init__(self, backend: Backend, until: int) -> None:
+        self._backend = backend
+        self._until = until
+        self.seen: list[str] = []
+        self.errors: list[Exception] = []
+
+    def look_after(self, batch: list[Entry]) -> None:
+        """Start the runs that never started, as fast as Step Functions takes them, and then inspect the others."""
+        backend, unstarted, others = self._backend, deque[Journal](), []
+        items = backend.store.read([(entry.partition, HEADER) for entry in batch])
+        read_at = backend.now()
+        for entry, item in zip(batch, items, strict=True):
+            journal = Journal(backend, *saga_and_run(entry.partition))
+            with suppress(SagaError):  # A header that cannot be read is reported when it is inspected.
+                if item and _is_never_started(journal.assume(Header.parse(item)), read_at):
+                    unstarted.append(journal)
+                    continue
+            if item:
+                others.append(journal)
+        if unstarted:
+            backend.in_threads(partial(self._start_each, unstarted), min(len(unstarted), _THREADS))
+        for journal in others:
+            if backend.now() >= self._until:
+                return
+            # A header that was read a while ago is read again.
+            is_fresh = backend.now() - read_at < _FRESH_FOR
+            self._attend(_inspect, journal if is_fresh else Journal(backend, journal.saga, journal.run))
+            backend.sleep(_PAUSE)
+
+    def _start_each(self, unstarted: deque[Journal]) -> None:
+        with suppress(IndexError):  # Another thread may take the last one.
+            while self._backend.now() < self._until:
+                self._attend(partial(_start_first_execution, until=self._until), unstarted.popleft())
+
+    def _attend(self, action: Callable[[Backend, Journal], None], journal: Journal) -> None:
+        self.seen.append(journal.run)
         try:
-            inspect(backend, entry.partition.removeprefix(prefix))
+            action(self._backend, journal)
         except Exception as error:  # One run that cannot be recovered must not keep the others waiting.
-            errors.append(error)
-        backend.sleep(_PAUSE)
-    if errors:
-        raise SagaError(f"{len(errors)} of {count} overdue runs could not be looked after") from errors[0]
-    return count
+            self.errors.append(error)
 
 
 def _due(backend: Backend, shard: int, now: int) -> Iterator[Entry]:
     # When more is due than one scan can see to, the runs that keep falling due must not starve the rest.
     name = list_name(backend.deployment.at.saga, "open", shard)
     return entries(backend.store, Window(name, now, _PAGE, earliest_first=True))
+
+
+def _is_never_started(header: Header, now: int) -> bool:
+    return header.is_unstarted and header.check_at <= now and not (header.progress or header.stuck)
+
+
+def _start_first_execution(backend: Backend, journal: Journal, until: int) -> None:
+    """Start the execution that the client meant to. If it exists nothing happens, so no DescribeExecution is needed.
+
+    Should the run still not be pinned when it is next due, `inspect` finds out why.
+    """
+    name, given = journal.header.execution, execution_input(journal, backend.deployment.at.private)
+    if not start_patiently(backend, partial(backend.start, backend.locate(None) or "", name, given), until):
+        return
+    backend.log({"saga": journal.saga, "run": journal.run, "op": "recover", "after": "lost"})
+    # Left due, these runs would head the next scan and keep the rest of a backlog waiting.
+    now = journal.now()
+    while (header := journal.header).check_at <= now and not (header.closed or header.stuck):
+        later = min(now + FIRST_CHECK, header.deadline or now + FIRST_CHECK)
+        if journal.update_header(header.replace(check_at=later, progress=header.progress or _STARTED)):
+            return
 
 
 def inspect(backend: Backend, run: str, ended: tuple[str, str] | None = None) -> None:
@@ -86,7 +168,10 @@ def inspect(backend: Backend, run: str, ended: tuple[str, str] | None = None) ->
         run: The run's key.
         ended: The name and the status of an execution that has just ended, from its status event.
     """
-    journal = Journal(backend, backend.deployment.at.saga, run)
+    _inspect(backend, Journal(backend, backend.deployment.at.saga, run), ended)
+
+
+def _inspect(backend: Backend, journal: Journal, ended: tuple[str, str] | None = None) -> None:
     header = journal.header
     # The index lags, and an event may be about a duplicate or an execution that has been replaced.
     is_news = header.execution == ended[0] if ended else header.check_at <= journal.now()
@@ -114,7 +199,8 @@ def _recover_if_needed(backend: Backend, journal: Journal, header: Header, statu
 
     wanted = wanted or backward.HeaderChange(header)
     progress = _progress(journal, wanted.header)
-    stalls = header.stalls + 1 if progress == header.progress else 0
+    # A recovery whose execution never started, because it was throttled, says nothing about the run.
+    stalls = header.stalls + (status is not None) if progress == header.progress else 0
     if stalls >= _MOST_STALLS:
         return _NO_PROGRESS
     try:

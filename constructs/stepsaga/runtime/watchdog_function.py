@@ -1,15 +1,12 @@
 """Runtime: the Lambda entry point of the watchdog."""
 
 import os
-from datetime import datetime
 from functools import cache
 from typing import Any
 
 from stepsaga.journal.aws import AwsBackend
 from stepsaga.protocol.names import MACHINE
 from stepsaga.runtime import watchdog
-
-_SCAN_MILLISECONDS = 50_000
 
 
 @cache
@@ -23,6 +20,7 @@ def handler(event: dict[str, Any], context: Any) -> None:
     if event.get("source") == "aws.states":
         watchdog.on_status_event(backend, event["detail"])
         return
-    # Counted from the schedule's tick, so that a late or repeated delivery ends before the next tick too.
-    tick = int(datetime.fromisoformat(event["time"]).timestamp() * 1000) if "time" in event else backend.now()
-    watchdog.scan(backend, until=tick + _SCAN_MILLISECONDS)
+    # The event's own time is of no use, because a tick may arrive a minute after it. Half of a short timeout is left
+    # for the run that the scan is at when its time is up.
+    length = min(watchdog.SCAN_MILLISECONDS, context.get_remaining_time_in_millis() // 2)
+    watchdog.scan(backend, until=backend.now() + length)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from stepsaga.cfn.assembly import assets_in, stacks_in
 from stepsaga.cfn.environment import AwsEnvironment
@@ -12,8 +12,9 @@ from stepsaga.cfn.iam import IamRequest
 from stepsaga.cfn.template import AppTemplates
 from stepsaga.compiler import Site
 from stepsaga.compiler.states import states_in
-from stepsaga.errors import SagaError
+from stepsaga.errors import Problem, SagaError
 from stepsaga.journal.aws import AwsBackend, unqualified
+from stepsaga.journal.host import proxy_tag
 from stepsaga.local.offline import halt
 from stepsaga.local.release import Release, filled
 from stepsaga.local.stack import MissingGrant, delivery, host, policy
@@ -26,6 +27,18 @@ _DEFAULT_ENVIRONMENT = AwsEnvironment("123456789012", "us-east-1")
 # On a resource that is encrypted with a customer managed key, these actions also need a permission on the key.
 _NEEDS_GENERATE_DATA_KEY = ("sqs:SendMessage", "sns:Publish", "s3:PutObject")
 _NEEDS_DECRYPT = ("dynamodb:", "sqs:SendMessage", "sqs:ReceiveMessage", "sns:Publish", "s3:GetObject")
+
+
+class _AccessDenied(MissingGrant):
+    """A denial that SagaClient expects, and answers by turning to a proxy function. It looks like botocore's."""
+
+    def __init__(self, *problems: Problem | str) -> None:
+        super().__init__(*problems)
+        self.response = {"Error": {"Code": "AccessDeniedException"}}
+
+
+def _deny(error: SagaError) -> NoReturn:
+    raise _AccessDenied(*error.problems)
 
 
 @cache
@@ -66,6 +79,7 @@ class Blueprint:
         deployed = {resource.arn: resource for resource in templates.of_type("AWS::StepFunctions::StateMachine")}
         self.other_machines = deployed.keys() - {self.arn}
         self.role: str = deployed[self.arn].get("RoleArn")
+        self.tags = {tag["Key"]: tag["Value"] for tag in deployed[self.arn].get("Tags", [])}
         self.values: dict[str, str] = deployed[self.arn].get("DefinitionSubstitutions")
         """The value of each placeholder in the definition."""
 
@@ -147,7 +161,24 @@ class Blueprint:
 
     def _dry_backend(self, role: str | None) -> AwsBackend:
         definition = filled(self.machine.compiled.definition, self.values)
-        return host.dry_backend(self.arn, definition, partial(self.check, role))
+        return host.dry_backend(self.arn, definition, partial(self._check_client, role, self._has_proxy_grant(role)))
+
+    def _check_client(
+        self, role: str | None, has_proxy: bool, service: str, operation: str, request: dict[str, Any]
+    ) -> None:
+        if has_proxy and (service == "dynamodb" or operation == "PutObject"):
+            for iam_request in self.demands.of(service, operation, request):
+                self._require(role, iam_request, _deny)
+        else:
+            self.check(role, service, operation, request)
+
+    def _has_proxy_grant(self, role: str | None) -> bool:
+        names = [self.tags[tag] for tag in (proxy_tag("start"), proxy_tag("reply")) if tag in self.tags]
+        if not names or role not in self.roles:
+            return False
+        needs = [("states:ListTagsForResource", self.arn)]
+        needs += [("lambda:InvokeFunction", self.place.arn("lambda", f"function:{name}")) for name in names]
+        return any(own.allows and own.covers(*need) for own in self.roles[role].statements for need in needs)
 
     def check(self, role: str | None, service: str, operation: str, request: dict[str, Any]) -> None:
         """End the local run with MissingGrant unless a role may make an API call.
@@ -169,6 +200,9 @@ class Blueprint:
             role: The caller's ARN. None may do anything, and so may a role that the app only imports.
             iam_request: What IAM is asked.
         """
+        self._require(role, iam_request, halt)
+
+    def _require(self, role: str | None, iam_request: IamRequest, refuse: Callable[[SagaError], NoReturn]) -> None:
         if (known := self.roles.get(role or "")) is None:
             return
         for needed in (iam_request, *self._kms_requests(iam_request)):
@@ -176,7 +210,7 @@ class Blueprint:
                 where = f" on {needed.resource}" if needed.resource else ""
                 users = ", ".join(function.name for function in self._functions.values() if function.role == role)
                 who = f"the role {known.name}" + (f" (of {users})" if users else "")
-                halt(MissingGrant(f"{who} may not call {needed.action}{where}: {why}; grant it in the CDK app"))
+                refuse(MissingGrant(f"{who} may not call {needed.action}{where}: {why}; grant it in the CDK app"))
 
     def _kms_requests(self, iam_request: IamRequest) -> Iterator[IamRequest]:
         keys = self.resources.encryption_keys

@@ -9,11 +9,15 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from stepsaga.cfn.iam import IamRequest
 from stepsaga.journal.aws import AwsBackend, AwsHost
+from stepsaga.journal.host import Proxy, ProxyKind
+from stepsaga.journal.proxies import find_proxy
 from stepsaga.protocol.store import EffectRefused, Entry, Item, Store, Window, Write
 from stepsaga.protocol.wire import Deployment
 
@@ -102,7 +106,7 @@ class RoleHost:
         at = local.deployment.at
         self._dry = AwsHost(self._aws.client, at.table, at.bucket) if knows_table else self._aws
         self.now, self.token, self.log, self.sleep = local.now, local.token, local.log, local.sleep
-        self.salt = local.salt
+        self.salt, self.in_threads = local.salt, local.in_threads
 
     @property
     def store(self) -> Store:
@@ -144,6 +148,31 @@ class RoleHost:
     def execution_status(self, name: str) -> str | None:
         self._aws.execution_status(name)
         return self._local.execution_status(name)
+
+    def proxy(self, kind: ProxyKind) -> Proxy | None:
+        return find_proxy(self._proxy_client, self._stack.blueprint.arn, self.deployment.at, kind)
+
+    def _proxy_client(self, service: str, *_: Any) -> Any:
+        """Stand in for the boto3 clients with which a proxy function is found and invoked."""
+        stack, role, blueprint = self._stack, self._role, self._stack.blueprint
+
+        def list_tags_for_resource(resourceArn: str) -> dict[str, Any]:
+            blueprint.require(role, IamRequest("states:ListTagsForResource", resourceArn))
+            return {"tags": [{"key": key, "value": value} for key, value in blueprint.tags.items()]}
+
+        def invoke(FunctionName: str, Payload: str) -> dict[str, Any]:
+            blueprint.require(role, IamRequest("lambda:InvokeFunction", FunctionName))
+            function = blueprint.function(FunctionName)
+            assert function is not None
+            # A Run reads its steps when they are asked for, which may be outside any guard.
+            with nullcontext() if stack.backend.clock.inside else stack.backend.guard():
+                return {"Payload": io.StringIO(json.dumps(stack.call(function, json.loads(Payload))))}
+
+        def on_s3(method: str, **request: Any) -> Any:
+            return stack.as_role(role, partial(getattr(stack.client(service), method), **request))
+
+        uploads = {method: partial(on_s3, method) for method in ("put_object", "delete_object")}
+        return SimpleNamespace(list_tags_for_resource=list_tags_for_resource, invoke=invoke, **uploads)
 
     def wake(self, task_token: str) -> None:
         self._aws.wake(task_token)

@@ -1,0 +1,119 @@
+"""Client: the writes that begin a run and that answer a callback step.
+
+A caller that may write the journal makes them itself. For any other, a proxy function makes them; see `proxied.py`.
+"""
+
+import hmac
+from contextlib import suppress
+from typing import NamedTuple
+
+from stepsaga.errors import Refused, UnknownRun
+from stepsaga.journal import opening, replies
+from stepsaga.journal.admission import Admitted, is_duplicate
+from stepsaga.journal.host import Backend
+from stepsaga.journal.journal import Journal
+from stepsaga.journal.recovery import recover, start_patiently
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import Record, ValueItem, positions, run_id
+
+RETRY_AFTER = 5
+"""After how many seconds a start whose execution was delayed should be repeated."""
+
+# DescribeExecution does not know Express executions, so the watchdog first looks when one is certain to have ended.
+_EXPRESS_CHECK = 330_000
+
+
+class Begun(NamedTuple):
+    """The run that has a start's business key, and whether Step Functions has yet to accept its execution."""
+
+    journal: Journal
+    is_delayed: bool
+
+
+class Question(NamedTuple):
+    """What a caller must know in order to check its reply to a callback step."""
+
+    step: str
+    schema: str | None
+    definition: str | None
+
+
+class Intake:
+    """Begins runs and answers callback steps with the backend's own permissions."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._last_asked: tuple[str, Journal, Record] | None = None
+
+    def journal(self, key: str, *other_spellings: str) -> Journal:
+        """Return the journal of the run with this business key, with its header read."""
+        journal = opening.journal_for(self._backend, self._backend.deployment.at.saga, key, other_spellings)
+        journal.refresh()
+        return journal
+
+    def begin(self, key: str, admitted: Admitted, patience: int, wait: bool) -> Begun:
+        """Open a run and start its execution. If a run with other input has the key, return that and change nothing.
+
+        Args:
+            key: The business key.
+            admitted: The input.
+            patience: For how many milliseconds to go on trying if Step Functions refuses the execution for now.
+            wait: Whether to wait for the end of an Express execution.
+        """
+        backend, deployment = self._backend, self._backend.deployment
+        journal = opening.journal_for(backend, deployment.at.saga, key, admitted.other_keys)
+        header = opening.new_header(journal, admitted, deployment.opening.forward_only)
+        express = deployment.express != "none"
+        is_new = opening.store_sealed(
+            journal, header.replace(check_at=header.started_at + _EXPRESS_CHECK) if express else header
+        )
+        header = journal.header
+        # Express does not refuse a name that it has seen, so a repeat leaves the first execution time to pin the run.
+        is_too_soon = express and not is_new and backend.now() < header.started_at + RETRY_AFTER * 1000
+        if not header.is_unstarted or is_too_soon or not is_duplicate(header, admitted, journal.fetch):
+            return Begun(journal, is_delayed=False)
+        given = opening.execution_input(journal, deployment.at.private)
+
+        def start() -> None:
+            if express:
+                backend.start_express(header.execution, given, wait=wait)
+            else:
+                backend.start(backend.locate(None) or "", header.execution, given)
+
+        try:
+            return Begun(journal, is_delayed=not start_patiently(backend, start, backend.now() + patience))
+        except Exception as error:
+            error.add_note(f"Run {journal.run!r} is in the journal, and the watchdog will start it.")
+            raise
+
+    def question(self, token: str) -> Question:
+        """Describe the step that issued a reply token."""
+        journal, record = self._waiting(token)
+        self._last_asked = token, journal, record
+        return Question(record.step, record.reply_schema, journal.header.definition)
+
+    def answer(self, token: str, reply: str | Failure) -> replies.Delivery:
+        """Give the step that issued a token its result, as JSON text, or else its rejection."""
+        asked, self._last_asked = self._last_asked, None
+        journal, record = asked[1:] if asked and asked[0] == token else self._waiting(token)
+        if isinstance(reply, Failure):
+            item = ValueItem(failure=reply.model_copy(update={"step": record.step, "index": positions(record.index)}))
+        else:
+            item = ValueItem(value=journal.offload(reply))
+        delivery = replies.deliver(journal, record, item)
+        if delivery != "late":
+            # A duplicate wakes the execution too, in case the first sender failed just after storing its reply.
+            if listener := journal.read(ValueItem, replies.listener_name(record))[0]:
+                self._backend.wake(listener.value or "")
+        elif journal.header.closed and journal.header.owing and not journal.header.stuck:
+            with suppress(Refused):
+                recover(self._backend, journal, journal.header)
+        return delivery
+
+    def _waiting(self, token: str) -> tuple[Journal, Record]:
+        run, step, index, secret = replies.parse_token(token)
+        journal = Journal(self._backend, self._backend.deployment.at.saga, run_id(run))
+        record = journal.record(journal.current_name(step), index)
+        if not record or not record.secret or not hmac.compare_digest(record.secret.encode(), secret.encode()):
+            raise UnknownRun("no step has issued that reply token")
+        return journal, record

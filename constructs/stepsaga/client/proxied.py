@@ -1,0 +1,95 @@
+"""Client: starting, reading and answering runs through the saga's proxy functions.
+
+IAM cannot limit a write to one that only begins a run, or hide reply secrets from a reader. So `grant_start` and
+`grant_reply` give no access to the table, and allow invoking a function of ours instead. `runtime/proxy.py` is the
+other side. A client may be older or newer than the function, so requests and answers only ever gain optional fields.
+"""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from stepsaga.client.intake import Begun, Question
+from stepsaga.errors import InvalidInput, SagaError, UnknownRun
+from stepsaga.journal import opening, replies
+from stepsaga.journal.admission import Admitted
+from stepsaga.journal.host import Backend, Proxy
+from stepsaga.journal.journal import Journal
+from stepsaga.protocol.failure import Failure
+from stepsaga.protocol.records import Header
+from stepsaga.protocol.store import Item, Store, Unavailable
+
+ERRORS: dict[str, type[Exception]] = {e.__name__: e for e in (InvalidInput, UnknownRun, Unavailable, SagaError)}
+"""The errors that a proxy function hands back for the client to raise, the most specific first."""
+
+
+def _ask(proxy: Proxy, op: str, text: str | None = None, **request: Any) -> dict[str, Any]:
+    answer = proxy({"op": op, **request}, text)
+    if "error" in answer:
+        raise ERRORS.get(answer["error"], SagaError)(answer["message"])
+    return answer
+
+
+class _ProxiedStore:
+    """Reads items through the start proxy. Large values come straight from the bucket."""
+
+    def __init__(self, direct: Store, proxy: Proxy) -> None:
+        self._proxy = proxy
+        self.get_blob = direct.get_blob
+
+    def read(self, keys: Sequence[tuple[str, str]]) -> list[Item | None]:
+        items: list[Item | None] = []
+        while len(items) < len(keys):
+            items += _ask(self._proxy, "read", keys=keys[len(items) :])["items"]
+        return items
+
+    def query(self, partition: str, prefix: str) -> dict[str, Item]:
+        items: dict[str, Item] = {}
+        while True:
+            page = _ask(self._proxy, "query", partition=partition, prefix=prefix, after=next(reversed(items), ""))
+            items.update(page["items"])
+            if not page["more"]:
+                return items
+
+
+class ProxiedIntake:
+    """Has the methods of `Intake`, and leaves their work to a proxy function. Its journals can only be read."""
+
+    def __init__(self, backend: Backend, proxy: Proxy) -> None:
+        self._proxy = proxy
+        self._saga = backend.deployment.at.saga
+        self.store = cast(Store, _ProxiedStore(backend.store, proxy))
+        self._backend = backend
+
+    def now(self) -> int:
+        return self._backend.now()
+
+    def token(self) -> str:
+        return self._backend.token()
+
+    def salt(self, input_digest: str) -> str:
+        return self._backend.salt(input_digest)
+
+    def journal(self, key: str, *other_spellings: str) -> Journal:
+        journal = opening.journal_for(self, self._saga, key, other_spellings)
+        journal.refresh()
+        return journal
+
+    def begin(self, key: str, admitted: Admitted, patience: int, wait: bool) -> Begun:
+        # `wait` is not passed on, because the function would be billed for the wait. The client polls instead.
+        known = {"key": key, "other_keys": admitted.other_keys, "digests": admitted.digests}
+        answer = _ask(self._proxy, "begin", admitted.text, patience=patience, **known)
+        header = Header.parse(answer["header"])
+        journal = Journal(self, self._saga, header.run)
+        journal.assume(header)
+        return Begun(journal, answer["delayed"])
+
+    def question(self, token: str) -> Question:
+        answer = _ask(self._proxy, "question", token=token)
+        return Question(answer["step"], answer["schema"], answer["definition"])
+
+    def answer(self, token: str, reply: str | Failure) -> replies.Delivery:
+        if isinstance(reply, Failure):
+            answer = _ask(self._proxy, "answer", token=token, failure=reply.model_dump(mode="json"))
+        else:
+            answer = _ask(self._proxy, "answer", reply, token=token)
+        return cast(replies.Delivery, answer["delivery"])
