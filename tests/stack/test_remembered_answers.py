@@ -1,4 +1,4 @@
-"""Runners that share DynamoDB's answers must see exactly what moto would have told each of them."""
+"""Runners that share moto's answers must see exactly what moto would have told each of them."""
 
 from functools import cache
 from random import Random
@@ -93,3 +93,17 @@ def test_a_repeat_does_not_reach_moto(monkeypatch):
     for method in ("update_item", "transact_write_items", "scan"):
         monkeypatch.setattr(DynamoHandler, method, lambda _: pytest.fail("moto was asked again"))
     assert replies(script, answers) == first
+
+
+def test_a_message_that_was_sent_from_memory_is_in_its_queue_under_the_same_id():
+    answers = {}
+    for receives in (False, True):
+        with LocalRunner(machine()):
+            share_answers(answers)
+            sqs = boto3.client("sqs")
+            url = sqs.create_queue(QueueName="own")["QueueUrl"]
+            sent = [sqs.send_message(QueueUrl=url, MessageBody="twice")["MessageId"] for _ in range(2)]
+            assert len(answers) == 3
+            if receives:
+                received = sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)["Messages"]
+                assert [message["MessageId"] for message in received] == sent != sent[::-1]

@@ -62,7 +62,7 @@ class AlikeSteps:
         for faults in scenarios:
             if self.may_repeat(faults):
                 families[self._shape(faults)].append(faults)
-            else:
+            elif not any(each.fault.hidden_state for each in faults):
                 self._stand_ins[_steps_of(faults)].append(faults)
         others = {_take_one(family): family for family in families.values() if len(family) > 1}
         held = {faults for family in others.values() for faults in family}

@@ -54,8 +54,12 @@ class DigestTaker(Interceptor):
         if is_alone and is_healthy and is_top_level and not run.injector.latency:
             express_time = backend.now() if invocation.express else None
             more = invocation.state, drives, execution.redrive_count, run.rival, backend.versions.deploys, express_time
+            # What these faults left is in neither the journal nor the calls, so they stand for it themselves.
+            hidden = [str(each) for each in self._scenario.struck if each.fault.hidden_state]
             lasting = self._scenario.lasting
-            self._scenario.trail.append(digest(self._evidence, backend.now(), invocation.input, lasting, more))
+            self._scenario.trail.append(
+                digest(self._evidence, backend.now(), invocation.input, lasting, (more, hidden))
+            )
 
 
 def _without_incidentals(value: Any) -> Any:
