@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from stepsaga import Context, Rejected
+from stepsaga.local.effects.watcher import EffectWatcher
 from stepsaga.testing import LocalRunner, faults
 from support.one_step import ORDER, Order, causes, inside, saga_of, sweep
 
@@ -126,6 +127,27 @@ def test_the_statements_of_a_decorator_and_of_what_it_wraps_both_count(shop):
 
     failing = {result.id for result in sweep(bill, undo, **hooks).results if result.violation}
     assert {"CrashInside(1) at act", "CrashInside(2) at act"} <= failing
+
+
+@pytest.mark.parametrize(
+    ("body", "points"),
+    [
+        ("rows['a'] = 1; rows['b'] = 2", 1),
+        ("rows.setdefault('a', 0); rows['a'] += 1; del rows['a']", 2),
+        ("if rows.pop('a', 1): provider.total += 1", 1),
+        ("for n in range(3): provider.charge(n, 1)", 2),
+        ("rows['a'], provider.total = 1, 2", 0),
+        ("provider.total += rows.pop('a', 0)", 0),
+        ("rows['a'] = provider.charge('a', 1)", 0),
+        ("total = sum(rows.values()); rows['a'] = total; len(rows)", 0),
+    ],
+)
+def test_points_lie_between_statements_whatever_the_lines_and_without_the_source(shop, body, points):
+    names = {"provider": shop[0], "rows": shop[1]}
+    exec(f"def bill():\n    {body}", names)
+    watcher = EffectWatcher(names["bill"])
+    watcher.run()
+    assert len(watcher.points) == points
 
 
 def test_a_long_loop_has_few_points(shop):

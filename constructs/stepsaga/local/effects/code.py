@@ -5,6 +5,7 @@ A wrong "it may change something" costs a scenario. It cannot cause a false alar
 
 import dis
 import sysconfig
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -14,6 +15,7 @@ from typing import Any, Literal
 Origin = Literal["user", "library", "harmless library"]
 
 _STORES = {f"{verb}_{what}" for verb in ("STORE", "DELETE") for what in ("SUBSCR", "SLICE", "ATTR", "GLOBAL", "DEREF")}
+_ENDS_OF_STATEMENTS = ("STORE_", "DELETE_", "POP_TOP", "POP_JUMP_")
 _RETURNS = {code for name, code in dis.opmap.items() if name in ("RETURN_VALUE", "RETURN_CONST")}
 _INSTALLED = ("site-packages", "dist-packages")
 _STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
@@ -72,17 +74,39 @@ def _with_comprehensions(code: CodeType) -> Iterator[CodeType]:
 
 
 @lru_cache(maxsize=1_024)
-def storing_lines(code: CodeType) -> frozenset[int | None]:
-    """Return the lines that assign to, or delete, anything but a local variable."""
+def stores(code: CodeType) -> frozenset[int]:
+    """Return the offsets of the instructions that assign to, or delete, anything but a local variable."""
     if code.co_name in ("__init__", "__post_init__"):
         return frozenset()
-    return frozenset(
-        each.positions.lineno
-        for each in dis.get_instructions(code)
-        if each.opname in _STORES
-        and each.positions
-        and not ("DEREF" in each.opname and each.argval in code.co_cellvars)
+    found = (each for each in dis.get_instructions(code) if each.opname in _STORES)
+    # A local variable that a nested function reads is kept in a cell.
+    return frozenset(each.offset for each in found if not ("DEREF" in each.opname and each.argval in code.co_cellvars))
+
+
+def statement_at(frame: FrameType) -> int:
+    """Return a number for the statement that a frame is in. A line may hold several, and the source may be missing."""
+    return bisect_right(_statement_starts(frame.f_code), frame.f_lasti)
+
+
+@lru_cache(maxsize=1_024)
+def _statement_starts(code: CodeType) -> list[int]:
+    starts: list[int] = []
+    since: list[dis.Instruction] = []
+    for each in dis.get_instructions(code):
+        since.append(each)
+        if each.opname.startswith(_ENDS_OF_STATEMENTS):
+            # The second target of `a.x, b.y = 1, 2` has no value of its own to compute.
+            if not (each.opname.startswith("STORE") and all(_is_within(other, each) for other in since)):
+                starts.append(since[0].offset)
+            since = []
+    return starts + [each.offset for each in since[:1]]
+
+
+def _is_within(inner: dis.Instruction, outer: dis.Instruction) -> bool:
+    (line, last, column, end), (outer_line, outer_last, outer_column, outer_end) = (
+        [number or 0 for number in each.positions or (0, 0, 0, 0)] for each in (inner, outer)
     )
+    return (outer_line, outer_column) <= (line, column) and (last, end) <= (outer_last, outer_end)
 
 
 def is_returning(frame: FrameType) -> bool:

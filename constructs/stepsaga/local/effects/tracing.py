@@ -15,14 +15,16 @@ class Tracing:
 
     Args:
         on_event: Gets the events of `sys.setprofile`.
-        on_line: Gets a frame before each of its lines, and with the event `return` as it ends.
-        lines_of: The code whose lines are wanted. If there is none, the trace hook is left alone.
+        on_instruction: Gets a frame before each of its instructions.
+        traced: The code whose instructions are wanted. If there is none, the trace hook is left alone.
     """
 
-    def __init__(self, on_event: Hook, on_line: Hook, lines_of: Collection[CodeType]) -> None:
+    def __init__(
+        self, on_event: Hook, on_instruction: Callable[[FrameType], None], traced: Collection[CodeType]
+    ) -> None:
         self._on_event = on_event
-        self._on_line = on_line
-        self._lines_of = lines_of
+        self._on_instruction = on_instruction
+        self._traced = traced
         self._thread = getcurrent()
         self._profiler: Any = sys.getprofile()
         self._tracer: Any = sys.gettrace()
@@ -35,7 +37,8 @@ class Tracing:
     def run(self, function: Callable[[], Any]) -> Any:
         """Call the function with the hooks in place."""
         self._base = sys._getframe()
-        if self._lines_of:
+        if self._traced:
+            self._base.f_trace_opcodes = True  # Python 3.12 reports no instructions unless some frame asks first.
             sys.settrace(self._trace)
         sys.setprofile(self._profile)
         try:
@@ -46,7 +49,7 @@ class Tracing:
                 sys.setprofile(self._profiler if callable(self._profiler) else None)
                 if hasattr(self._profiler, "enable"):
                     self._profiler.enable()  # On Python 3.11, cProfile cannot be put back with setprofile.
-            if self._lines_of and sys.gettrace() in (None, self._trace):
+            if self._traced and sys.gettrace() in (None, self._trace):
                 sys.settrace(self._tracer)
             del self._base
 
@@ -64,19 +67,23 @@ class Tracing:
         theirs = self._tracer and self._tracer(frame, event, argument)
         if self._tracer:
             sys.settrace(self._trace)  # Coverage's tracer installs itself whenever it is called.
-        if frame.f_code not in self._lines_of or getcurrent() is not self._thread:
+        if frame.f_code not in self._traced or getcurrent() is not self._thread:
             return theirs
 
-        def trace_lines(frame: FrameType, event: str, argument: Any) -> Hook:
+        def trace_frame(frame: FrameType, event: str, argument: Any) -> Hook:
             nonlocal theirs
-            theirs = theirs and (theirs(frame, event, argument) or theirs)
+            if event != "opcode":
+                theirs = theirs and (theirs(frame, event, argument) or theirs)
+                return trace_frame
             try:
-                self._on_line(frame, event, argument)
+                self._on_instruction(frame)
             except BaseException:
                 # Tracing is now off until `run` ends, and coverage keeps a stack of the frames that it saw begin.
                 for each in self.callers(frame) if self._tracer else ():
                     self._tracer(each, "return", None)
                 raise
-            return trace_lines
+            return trace_frame
 
-        return trace_lines
+        # Python 3.13 looks for the frame's own hook when it is asked for instructions.
+        frame.f_trace, frame.f_trace_opcodes = trace_frame, True
+        return trace_frame

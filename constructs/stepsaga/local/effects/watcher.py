@@ -2,7 +2,7 @@
 
 There are two kinds of point, each numbered from 1 in the order in which the function comes to them:
 
-- A gap is a moment at which something has changed since the last gap. Gaps lie between the statements and calls of the
+- A gap is a moment at which something has changed since the last gap. Gaps lie between the statements of the
   step's own function, and on both sides of an outgoing call, however deep. Any other call is atomic.
 - A guarded call is an outgoing call, or a call from the step's own function, whose error the user's code may catch.
   An error that nothing catches leaves what a crash does, so other calls need no points of their own.
@@ -61,10 +61,10 @@ class EffectWatcher:
         self._function = function
         self._target = target
         self._own = code.own_code(function)
-        self._tracing = Tracing(self._on_event, self._on_line, {c for c in self._own if code.storing_lines(c)})
+        self._tracing = Tracing(self._on_event, self._on_instruction, {c for c in self._own if code.stores(c)})
         self._gaps = self._guarded_calls = self._changes = self._changes_at_gap = self._line = 0
-        self._storing: FrameType | None = None
-        """The frame whose current line ends with an assignment."""
+        self._statement, self._offset = (0, 0), 0
+        """Where the step's own function last did something."""
         self._outgoing: _OpenCall | None = None
         self._outgoing_ends: tuple[str, ...] = ()
         """The events that can end the outgoing call."""
@@ -96,7 +96,7 @@ class EffectWatcher:
             for lock in self._locks:
                 with suppress(RuntimeError):  # A `finally` block has released it.
                     lock.release()
-        self._storing = self._outgoing = self._helper = None
+        self._outgoing = self._helper = None
         self._transactions.clear()
 
     def _abandon_transactions(self) -> None:
@@ -116,7 +116,6 @@ class EffectWatcher:
                 raise Crash
 
     def _begin(self, call: Call, frame: FrameType, caller: FrameType | None) -> _OpenCall:
-        self._gap()
         callers = (each for each in self._tracing.callers(caller) if self._is_users(each))
         if not any(map(code.may_catch, callers)):
             return _OpenCall(call, frame, 0)
@@ -143,14 +142,17 @@ class EffectWatcher:
     def _is_users(self, frame: FrameType) -> bool:
         return frame.f_code in self._own or code.origin_of(frame) == "user"
 
-    def _on_line(self, frame: FrameType, event: str, argument: Any) -> None:
-        if self.has_struck:
-            return
-        if self._storing is frame:
-            self._storing = None
-            self._changes += event != "exception"
-        if event == "line" and frame.f_lineno in code.storing_lines(frame.f_code):
-            self._storing, self._line = frame, frame.f_lineno
+    def _on_instruction(self, frame: FrameType) -> None:
+        if frame.f_lasti in code.stores(frame.f_code) and not self.has_struck:
+            self._before_own_effect(frame)
+            self._changes += 1
+
+    def _before_own_effect(self, frame: FrameType) -> None:
+        """The step's own function is about to do something. One statement is atomic, unless it calls out."""
+        statement, self._line = (id(frame), code.statement_at(frame)), frame.f_lineno
+        is_new = statement != self._statement or frame.f_lasti <= self._offset  # A loop comes back to its statement.
+        self._statement, self._offset = statement, frame.f_lasti
+        if is_new:
             self._gap()
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
@@ -181,24 +183,23 @@ class EffectWatcher:
         origin = code.origin_of(frame)
         is_plain = called.co_name not in _CLEAN_UPS and not called.co_flags & inspect.CO_GENERATOR
         if caller.f_code in self._own and origin != "harmless library" and is_plain:
+            self._before_own_effect(caller)
             before = self._changes
             self._helper = self._begin(Call(lambda: self._changes > before), frame, caller)
-        self._changes += origin == "user" and bool(code.storing_lines(called))
+        self._changes += origin == "user" and bool(code.stores(called))
 
     def _on_return(self, frame: FrameType, result: Any) -> None:
         if frame.f_code in self._own or frame.f_back is None:
             return
         origin = code.origin_of(frame)
         if origin == "user":
-            self._changes += bool(code.storing_lines(frame.f_code))
+            self._changes += bool(code.stores(frame.f_code))
         elif origin == "library":
             self._changes += self._is_users(frame.f_back)
         if self._helper and self._helper.frame is frame:
             ended, self._helper = self._helper, None
             if code.is_returning(frame):
                 self._end(ended, result)
-                if self._storing is frame.f_back:
-                    self._gap()
 
     def _on_builtin(self, frame: FrameType, function: Any) -> None:
         name, owner = function.__name__, getattr(function, "__self__", None)
@@ -213,12 +214,13 @@ class EffectWatcher:
                 self._locks.remove(owner)
         elif name in code.CHANGING_BUILTINS and self._is_users(frame):
             if frame.f_code in self._own:
-                self._gap()
+                self._before_own_effect(frame)
             self._changes += 1
 
     def _go_out(self, call: Call, frame: FrameType, caller: FrameType, ends: tuple[str, ...]) -> None:
         # A helper that calls out fails when that call does, and with that call's errors.
         self._helper = None
+        self._gap()
         self._outgoing, self._outgoing_ends = self._begin(call, frame, caller), ends
 
     def _on_answer(self, ended: _OpenCall, event: str, answer: Any) -> None:
