@@ -33,6 +33,12 @@ class Provider:
         self.charges[key] = 0
 
 
+def points_of(function):
+    watcher = EffectWatcher(functools.partial(function, Context(idempotency_key="k")))
+    watcher.run()
+    return set(watcher.points)
+
+
 @pytest.fixture
 def shop():
     provider, rows = Provider(), {}
@@ -311,10 +317,12 @@ def test_http_calls_have_points_around_them_even_in_a_helper(server, client):
         post(f"{url}-{ctx.idempotency_key}").close()
 
     hooks = {"setup": lambda: (received.clear(), sent.clear()), "observe": lambda: len(received)}
-    assert causes(sweep(marks_first, undo, **hooks)) == {"wrong-effect": "CrashInside(1) at act"}
-    assert causes(sweep(rejects, undo, **hooks)) == {"rejected-with-effect": "ErrorAfterCall(2) at act"}
-    report = sweep(correct, undo, **hooks)
-    assert (causes(report), inside(report)) == ({}, set())
+    assert points_of(marks_first) == {("gap", 1)}
+    assert points_of(rejects) == {("before call", 1), ("after call", 2)}
+    assert points_of(correct) == set()
+    assert causes(sweep(marks_first, undo, **hooks, only="CrashInside(1) at act")).keys() == {"wrong-effect"}
+    assert causes(sweep(rejects, undo, **hooks, only="ErrorAfterCall(2) at act")).keys() == {"rejected-with-effect"}
+    assert causes(sweep(rejects, undo, **hooks, only="ErrorBeforeCall(1) at act")) == {}
 
 
 def test_boto3_calls_that_write_have_points_around_them():
@@ -340,6 +348,7 @@ def test_boto3_calls_that_write_have_points_around_them():
                 for name in names():
                     s3.delete_object(Bucket="shop", Key=name)
 
+        assert points_of(bill) == {("gap", 1)}
         hooks = {"setup": clear, "observe": lambda: len(names())}
         assert causes(sweep(bill, clear, **hooks, only="CrashInside(1) at act")).keys() == {"wrong-effect"}
         assert causes(sweep(bill, clear, **hooks, only="CrashInside(2) at act")) == {}
