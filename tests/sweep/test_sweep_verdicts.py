@@ -158,6 +158,25 @@ def test_two_bugs_in_one_compensation_are_two_violations(judge):
     assert {"take", "free"} in ran
 
 
+def test_a_step_that_leaves_another_thing_wrong_for_another_input_has_two_violations():
+    service, cards, vouchers = Participant("till"), Ledger(), Ledger()
+
+    @service.step
+    def pay(order: Order, ctx: Context) -> None:
+        (vouchers if order.gift else cards).book(ctx.idempotency_key, len(order.id))
+
+    @pay.compensation
+    def refund() -> None: ...
+
+    report = check(
+        saga_of(pay),
+        inputs=[ORDER, {"id": "o-22"}, ORDER | {"gift": True}],
+        setup=lambda: (cards.reset(), vouchers.reset()),
+        observe=lambda: {"cards": cards.entries, "vouchers": vouchers.entries},
+    )
+    assert [violation.input for violation in report.violations if violation.rule == "not-restored"] == [0, 2]
+
+
 def test_one_bug_that_many_scenarios_show_is_one_violation():
     ledger = Ledger()
     saga = saga_of(booking(ledger, "reserve", 1), booking(ledger, "charge", 500, "forget"))

@@ -1,8 +1,8 @@
 """Check: picks one scenario for each cause from all that broke a promise.
 
-Two scenarios have one cause only if they break the same rule at the same step, and the user's functions met the same
-conditions in both. A compensation that breaks when it is repeated has one bug, and if it also breaks when its action
-never ran, it has another.
+Two scenarios have one cause only if they break the same rule at the same step, leave the same things wrong, and the
+user's functions met the same conditions in both. A compensation that breaks when it is repeated has one bug, and if it
+also breaks when its action never ran, it has another.
 """
 
 from collections import defaultdict
@@ -23,15 +23,15 @@ def distinct(failures: Iterable[tuple[SagaTrial, T]]) -> list[tuple[SagaTrial, T
     by_harm: defaultdict[tuple[str, str], set[Conditions]] = defaultdict(set)
     for _, _, finding, conditions in judged:
         by_harm[finding.rule, finding.message].add(conditions)
-    causes: dict[tuple[str, str, Conditions], tuple[SagaTrial, T]] = {}
-    for trial, tag, finding, conditions in judged:
+    causes: defaultdict[tuple[str, str, Conditions], list[tuple[SagaTrial, T]]] = defaultdict(list)
+    for trial, tag, finding, conditions in sorted(judged, key=lambda each: len(each[0].faults)):
         # If the very same harm comes about under fewer conditions, the further ones have nothing to do with it.
         if any(fewer < conditions for fewer in by_harm[finding.rule, finding.message]):
             continue
-        cause = finding.rule, finding.step, conditions
-        if cause not in causes or len(trial.faults) < len(causes[cause][0].faults):
-            causes[cause] = trial, tag
-    return list(causes.values())
+        alike = causes[finding.rule, finding.step, conditions]
+        if not alike or trial.wrong_areas.difference(*(known.wrong_areas for known, _ in alike)):
+            alike.append((trial, tag))
+    return [cause for alike in causes.values() for cause in alike]
 
 
 def _conditions(trial: SagaTrial) -> Iterator[tuple[str, str]]:
@@ -54,5 +54,5 @@ def _conditions(trial: SagaTrial) -> Iterator[tuple[str, str]]:
     for injection in trial.faults:
         if injection.role == "reply":
             yield injection.step, "reply went wrong"
-        elif getattr(injection.fault, "hidden_state", False):
+        elif injection.fault.hidden_state:
             yield injection.step, "interrupted"

@@ -60,7 +60,7 @@ def parts_of(value: Any, path: Part = (), within: tuple[int, ...] = ()) -> Obser
     if (members := _keyed_members(value)) is not None:
         return {part: leaf for key, inner in members for part, leaf in parts_of(inner, (*path, key), within).items()}
     if isinstance(value, list | Set | ValuesView | Iterator):
-        return dict(Counter((*path, Member(_frozen(member, within), brief(member))) for member in value))
+        return dict(Counter((*path, Member(_frozen(member, within), _shown(member))) for member in value))
     return {path: copy.deepcopy(value)}
 
 
@@ -85,14 +85,21 @@ def _keyed_members(value: Any) -> Iterable[tuple[Any, Any]] | None:
     if dataclasses.is_dataclass(value):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     # A copy of an object that has no `==` of its own would equal nothing.
-    is_plain = not _defines_equality(type(value)) and not callable(value) and not isinstance(value, Enum | Iterator)
+    is_plain = not _defines(type(value), "__eq__") and not callable(value) and not isinstance(value, Enum | Iterator)
     if isinstance(value, SimpleNamespace) or (is_plain and hasattr(value, "__dict__")):
         return [*vars(value).items()]
     return None
 
 
-def _defines_equality(kind: type) -> bool:
-    return any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+def _shown(member: Any) -> str:
+    """Python's default repr has only an address, which says nothing and differs in every scenario."""
+    if _defines(type(member), "__repr__") or not hasattr(member, "__dict__"):
+        return brief(member)
+    return f"{type(member).__name__}({brief(vars(member))})"
+
+
+def _defines(kind: type, method: str) -> bool:
+    return any(method in vars(base) for base in kind.__mro__[:-1])
 
 
 def _frozen(value: Any, within: tuple[int, ...]) -> frozenset[tuple[Part, Any]]:
