@@ -167,7 +167,7 @@ class Blueprint:
         self, role: str | None, has_proxy: bool, service: str, operation: str, request: dict[str, Any]
     ) -> None:
         if has_proxy and (service == "dynamodb" or operation == "PutObject"):
-            for iam_request in self.demands.of(service, operation, request):
+            for iam_request in self.iam_requests.of(service, operation, request):
                 self._require(role, iam_request, _deny)
         else:
             self.check(role, service, operation, request)
