@@ -42,6 +42,11 @@ def credit(ctx: Context) -> None:
     world.balance += world.held.pop(ctx.idempotency_key, 0)
 
 
+def restore(ctx: Context) -> None:
+    if world.held.pop(ctx.idempotency_key, None):
+        world.balance = world.undo_log[ctx.idempotency_key]
+
+
 def hold_for_customer(order: Order) -> None:
     world.held[order.customer] = order.cents
 
@@ -60,15 +65,34 @@ def test_other_gives_the_second_run_an_input_of_its_own():
         failing(debit, credit, other=ORDER)
 
 
-def test_an_undo_that_restores_a_snapshot():
-    def restore(ctx: Context) -> None:
-        if world.held.pop(ctx.idempotency_key, None):
-            world.balance = world.undo_log[ctx.idempotency_key]
+def test_a_scenarios_faults_carry_the_other_input_through_workers_to_a_local_run():
+    class Mine(Order):
+        pass
 
+    report = sweep(debit, restore, setup=setup, observe=observe, other=Mine(id="o-2", cents=7), workers=2)
+    (violation,) = (each for each in report.violations if each.rule == "not-isolated")
+    setup()
+    LocalRunner(saga_of(debit, credit)).run(ORDER, fail=violation.faults)
+    assert sorted(world.undo_log.values()) == [93, 100]
+
+
+def test_an_undo_that_restores_a_snapshot():
     assert failing(debit, restore) == {"around"}
     setup()
     run = LocalRunner(saga_of(debit, restore)).run(ORDER, fail=SCENARIOS["around"])
     assert (run.status, run.faults, world.balance) == ("completed", [faults.OtherRunAround()], 100)
+
+
+def test_an_invariant_counts_only_if_it_allows_for_a_compensated_run():
+    def conserved():
+        return world.balance + sum(world.held.values()) == 100
+
+    def only_one_run_was_seen():
+        (_,) = world.undo_log
+
+    assert failing(debit, restore, observe=None, invariant=conserved) == {"around"}
+    for invariant in (conserved, only_one_run_was_seen, lambda: len(world.undo_log) == 1):
+        assert failing(debit, credit, observe=None, invariant=invariant) == set()
 
 
 def test_an_undo_that_wipes_the_data_of_other_runs():
@@ -101,10 +125,6 @@ def test_a_shared_balance_passes(saga):
 
 
 def test_a_snapshot_is_safe_under_a_lock():
-    def restore(ctx: Context) -> None:
-        if world.held.pop(ctx.idempotency_key, None):
-            world.balance = world.undo_log[ctx.idempotency_key]
-
     assert failing(debit, restore, saga={"lock": ref(Order).customer}) == set()
 
 
@@ -136,10 +156,6 @@ def test_the_later_run_may_get_the_next_seat(view):
 def test_a_no_undo_step_of_the_other_run_excuses_only_itself():
     def fee() -> None:
         world.balance -= 1
-
-    def restore(ctx: Context) -> None:
-        if world.held.pop(ctx.idempotency_key, None):
-            world.balance = world.undo_log[ctx.idempotency_key]
 
     assert failing(debit, credit, saga={"first": fee}) == set()
     assert failing(debit, restore, saga={"first": fee}) == {"around"}

@@ -68,6 +68,24 @@ def _items_collide(changes: list[tuple[Call, Changes]], parts: list[Part]) -> bo
     return labels <= idle
 
 
+def judge_by_invariant(trial: SagaTrial, in_turn: Callable[[], SagaTrial]) -> Finding | None:
+    """Find an invariant that breaks only because the second run was compensated after the first had its effects.
+
+    An invariant may count what a compensated run leaves, such as a cancelled order. So it is trusted only if it holds
+    when the two runs come in turn.
+
+    Args:
+        trial: The scenario, whose only fault is the second run.
+        in_turn: Runs the scenario in which the second run is over before the first begins.
+    """
+    broken = trial.invariant_beside_other
+    if not isinstance(broken, Finding) or (trial.ending, trial.other) != ("completed", "compensated"):
+        return None
+    if in_turn().invariant_beside_other is not True:
+        return None
+    return Finding(RULE, broken.step, f"once another run is compensated, the invariant breaks: {broken.message}")
+
+
 def is_undone_alone(first: SagaTrial) -> bool:
     """Return whether the second run restored what was there, in a measured scenario in which it came first."""
     assert first.before is not None

@@ -110,9 +110,10 @@ class SagaUnderTest:
         is_made_up = self._options.other is None
         finding = isolation.judge(trial, self.baseline, partial(self._measure, trial.faults, ()), is_made_up)
         # A compensation that fails to undo its own action is no matter of two runs, and simpler scenarios show it.
-        if finding and is_made_up and not isolation.is_undone_alone(self._measure(_OTHER_RUN_FIRST, ())):
+        in_turn = partial(self._measure, _OTHER_RUN_FIRST, ())
+        if finding and is_made_up and self._options.observe and not isolation.is_undone_alone(in_turn()):
             return None
-        return finding
+        return finding or isolation.judge_by_invariant(trial, in_turn)
 
     def _after_passing_fault(self, trial: SagaTrial) -> Finding | None:
         """Judge a scenario that has one passing fault, besides any that lead to its place and any that are harmless."""

@@ -4,6 +4,7 @@ import inspect
 import math
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from greenlet import greenlet
@@ -51,6 +52,8 @@ class SagaTrial(Trial):
     """Those of them whose action lost its answer, and which are not marked `no_undo`."""
     other: str | None = None
     """The status of the second run, if the scenario has one, or `refused` if it could not start."""
+    invariant_beside_other: Finding | bool = False
+    """With a second run, how the invariant was broken, or else whether it could be tried and held."""
     before: Observation | None = None
     after: Observation | None = None
     wrong_areas: frozenset[str] = frozenset()
@@ -110,6 +113,9 @@ class TrialRun:
                 trial.after = parts_of(options.observe()) if options.observe else None
                 if any(isinstance(each.fault, OtherRun) for each in scenario.struck):
                     trial.other = self._end_of_other_run(runner, faulted.other)
+                    # It was written with one run in mind, so it may raise anything.
+                    with suppress(Exception):
+                        trial.invariant_beside_other = self._invariant(run) or True
                 else:
                     trial.finding = self._invariant(run)
             trial.faults, trial.unfired = scenario.struck, scenario.unfired
@@ -125,7 +131,8 @@ class TrialRun:
         # Without a business key in the input, the same input may well mean the same order.
         has_input = options.other is not None or (traits.plan.key and traits.under_another_key(options.input))
         can_go_back = any(step.can_be_undone for step in traits.steps.values())
-        return offers.other_runs(options.other) if options.observe and has_input and can_go_back else ()
+        can_judge = options.observe or options.invariant
+        return offers.other_runs(options.other) if can_judge and has_input and can_go_back else ()
 
     def _end_of_other_run(self, runner: LocalRunner, other: FaultedRun | None) -> str:
         if other is None:

@@ -13,6 +13,7 @@ from stepsaga.local.faults.base import Fault
 from stepsaga.local.faults.points import EndFault, StartFault
 from stepsaga.local.interceptors import Interceptor, Proceed
 from stepsaga.local.store import StoreRequest, WriteItems
+from stepsaga.local.traits import as_json
 from stepsaga.protocol.records import HEADER
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class OtherRun(Fault):
     hidden_state = True
 
     def __init__(self, input: Any = None) -> None:
-        self.input = input
+        self.input = as_json(input)  # Workers send faults back by pickle, which a model may not bear.
 
     def _start(self, run: FaultedRun, pauses: bool = False) -> _Canceller | None:
         # A fault that was read from a scenario's id has no input, and `check` offers its own with `other=`.
