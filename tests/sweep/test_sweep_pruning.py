@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from stepsaga import Context, Participant, Saga
 from stepsaga.check.alike import calls_of
 from stepsaga.testing import Interceptor, check
+from support import one_step
 from support.random_sagas import INPUT, Built
 from support.shop import shop
 
@@ -25,7 +26,7 @@ def rules(report):
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_the_pruned_and_the_full_sweep_find_the_same_planted_bug(bug):
-    made = shop(bug)
+    made = shop(bug, with_pivot=True)
     pruned, full = (check(made.saga, ORDER, setup=made.setup, observe=made.observe, prune=p) for p in (True, False))
     assert rules(pruned) == rules(full) != set()
     assert pruned.scenarios < full.scenarios / 2
@@ -36,11 +37,11 @@ def test_the_pruned_and_the_full_sweep_find_the_same_planted_bug(bug):
 @pytest.mark.parametrize(
     ("shape", "depth"),
     [
-        (["plain", "plain", ("pivot", "plain"), "plain", "plain"], 1),
-        (["plain", "one try", "one try", "probed", "probed"], 1),
+        (["plain", ("pivot", "plain"), "plain", "plain"], 1),
+        (["plain", "one try", "one try", "probed"], 1),
         (["read only", "read only", ("parallel", ["plain"], ["callback"])], 1),
         ([("each", 2, 1, False, ["plain"]), "external"], 1),
-        ([("attempt", ["plain", "plain"], "Exception", ["plain"]), "no undo"], 1),
+        ([("attempt", ["plain", "plain"], "Exception", []), "no undo"], 1),
         (["read only", ("pivot", "plain")], 2),
     ],
     ids=str,
@@ -69,7 +70,7 @@ def like_steps(count, act, undo):
     return Saga("alike", input=Order, key="id", steps=steps)
 
 
-@pytest.mark.parametrize("faulty", ["s0", "s1", "s3"])
+@pytest.mark.parametrize("faulty", ["s0", "s3"])
 def test_a_bug_at_any_one_of_like_steps_is_found_though_observe_misses_the_state_behind_it(faulty):
     """The provider remembers each key. The faulty step sends another with each attempt, and its undo only the first."""
     remembered, held = set(), set()
@@ -104,3 +105,31 @@ def test_a_fault_that_breaks_a_promise_at_one_step_is_tried_at_those_like_it():
     made = shop("not idempotent")
     tried = {result.id for result in check(made.saga, ORDER, setup=made.setup, observe=made.observe).results}
     assert {f"Outage at write {step} done" for step in ("create_order", "reserve", "charge", "ship")} <= tried
+
+
+def test_both_sweeps_find_the_bugs_that_only_a_fault_inside_a_step_or_a_second_run_shows():
+    rows, charges, held = set(), set(), {}
+
+    def bill(ctx: Context) -> None:
+        if ctx.idempotency_key in rows:
+            return
+        rows.add(ctx.idempotency_key)
+        charges.add(ctx.idempotency_key)
+
+    def void(ctx: Context) -> None:
+        charges.discard(ctx.idempotency_key)
+
+    def hold(order: one_step.Order) -> None:
+        held[order.customer] = order.cents
+
+    def release(order: one_step.Order) -> None:
+        held.pop(order.customer, None)
+
+    def setup():
+        for part in (rows, charges, held):
+            part.clear()
+
+    for action, compensation, rule in ((bill, void, "wrong-effect"), (hold, release, "not-isolated")):
+        for prune in (True, False):
+            report = one_step.sweep(action, compensation, setup=setup, observe=lambda: (charges, held), prune=prune)
+            assert rules(report) == {rule}

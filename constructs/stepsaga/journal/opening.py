@@ -24,11 +24,11 @@ def journal_for(environment: Environment, saga: str, key: str, other_spellings: 
 
     A run may be stored under another spelling of its key, such as "1.0" for "1". One spelling costs no read.
     """
+    if not other_spellings:
+        return Journal(environment, saga, run_id(key))
     runs = [run_id(spelling) for spelling in (key, *other_spellings)]
-    if other_spellings:
-        headers = environment.store.read([(partition_of(saga, run), HEADER) for run in runs])
-        runs = [run for run, header in zip(runs, headers, strict=True) if header] or runs
-    return Journal(environment, saga, runs[0])
+    headers = environment.store.read([(partition_of(saga, run), HEADER) for run in runs])
+    return Journal(environment, saga, next((run for run, header in zip(runs, headers, strict=True) if header), runs[0]))
 
 
 def offload_input(journal: Journal, text: str, inline: int = _INLINE_IN_A_STEP) -> str:
