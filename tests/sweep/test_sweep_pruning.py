@@ -129,7 +129,8 @@ def test_both_sweeps_find_the_bugs_that_only_a_fault_inside_a_step_or_a_second_r
         for part in (rows, charges, held):
             part.clear()
 
+    hooks = {"setup": setup, "observe": lambda: (charges, held)}
     for action, compensation, rule in ((bill, void, "wrong-effect"), (hold, release, "not-isolated")):
         for prune in (True, False):
-            report = one_step.sweep(action, compensation, setup=setup, observe=lambda: (charges, held), prune=prune)
+            report = one_step.sweep(action, compensation, **hooks, prune=prune, fail_fast=True)
             assert rules(report) == {rule}
