@@ -21,7 +21,7 @@ def charge(ctx: Context) -> None:
 
 @charge.compensation
 def refund(ctx: Context) -> None:
-    charges.clear()
+    charges.pop(ctx.idempotency_key, None)
 
 pay = Saga("pay", input=Order, key="id", steps=[charge])
 setup, observe = charges.clear, lambda: sum(charges.values())
