@@ -73,3 +73,11 @@ def test_a_proxy_that_fails_is_named(aws, kind, raised):
     answer(stubbers, {"errorType": kind, "errorMessage": "why"}, FunctionError="Unhandled")
     with pytest.raises(raised, match=r"function:starter failed.*why"):
         client.status("o-1")
+
+
+def test_a_reader_who_may_not_list_versions_gets_the_latest_outline(aws):
+    client, stubbers = aws
+    deny_reads(stubbers, start="starter")
+    answer(stubbers, {"items": [{**HEADER, "definition": "earlier"}]})
+    stubbers["stepfunctions"].add_client_error("list_state_machine_versions", "AccessDeniedException")
+    assert [step.name for step in client.status("o-1").outline.steps()] == ["a"]

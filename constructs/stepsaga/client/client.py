@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from stepsaga.client import resolution
+from stepsaga.client.denials import DENIED, error_code
 from stepsaga.client.intake import Intake
 from stepsaga.client.listing import FOR_EVER, Listing
 from stepsaga.client.proxied import ProxiedIntake
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _NO_RESULT: Any = object()
-_DENIED = ("AccessDenied", "AccessDeniedException")
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class SagaClient:
         return Journal(self.backend, self.backend.deployment.at.saga, run)
 
     def _run(self, journal: Journal) -> Run:
-        return Run(journal, self.backend.deployment.outline, self.saga, self.backend)
+        return Run(journal, self.backend, self.saga)
 
     def _as_permitted(self, verb: str, kind: ProxyKind, work: Callable[[Intake | ProxiedIntake], T]) -> T:
         """Do the work directly or, if IAM denies that, through a proxy function, and remember which it was.
@@ -109,13 +109,13 @@ class SagaClient:
             try:
                 return work(proxied)
             except Exception as error:
-                if _code_of(error) not in (*_DENIED, "ResourceNotFoundException"):
+                if error_code(error) not in (*DENIED, "ResourceNotFoundException"):
                     raise
                 self._proxied.pop(verb, None)  # A deploy has changed the caller's grant.
         try:
             return work(Intake(self.backend))
         except Exception as error:
-            if _code_of(error) not in _DENIED:
+            if error_code(error) not in DENIED:
                 raise
             denial = error
         try:
@@ -123,7 +123,7 @@ class SagaClient:
                 proxied = self._proxied[verb] = ProxiedIntake(self.backend, proxy)
                 return work(proxied)
         except Exception as error:
-            if _code_of(error) not in _DENIED:
+            if error_code(error) not in DENIED:
                 raise
             denial.add_note(f"The saga's {kind} proxy, which grant_{kind} allows, was denied too: {error}")
         raise denial
@@ -392,12 +392,6 @@ class SagaClient:
             failure = signals.failure_of(error)
         replies.parse_token(token)
         return self._as_permitted("reply", "reply", lambda intake: intake.answer(token, failure))
-
-
-def _code_of(error: Exception) -> str | None:
-    """Return the code of an error from AWS. The client does not import botocore, which a local run does not need."""
-    response = getattr(error, "response", None)
-    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
 
 
 def _milliseconds(time: datetime) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
 
+from stepsaga.client.denials import DENIED, error_code
 from stepsaga.errors import UnknownValue
 from stepsaga.journal.dead_letters import Owed, list_owed, moment
 from stepsaga.journal.host import Backend
@@ -68,13 +69,11 @@ class Run:
     Values have the saga's own types if the client was given the saga, and are plain JSON values otherwise.
     """
 
-    def __init__(
-        self, journal: Journal, outline: Outline, saga: SagaDescription | None, backend: Backend | None = None
-    ) -> None:
+    def __init__(self, journal: Journal, backend: Backend, saga: SagaDescription | None) -> None:
         header = self._header = journal.header
         self._journal = journal
         self._plan = saga.plan if saga else None
-        self._latest = outline
+        self._latest = backend.deployment.outline
         self._backend = backend
         self.saga = journal.saga
         self.key = header.run
@@ -109,8 +108,13 @@ class Run:
 
     @cached_property
     def outline(self) -> Outline:
-        """The structure of the version that the run is pinned to, or of the latest if that has been deleted."""
-        version = own_version(self._backend, self._header) if self._backend else None
+        """The structure of the version that the run is pinned to, or of the latest if that one cannot be read."""
+        try:
+            version = own_version(self._backend, self._header)
+        except Exception as error:
+            if error_code(error) not in DENIED:
+                raise
+            version = None  # The caller may read the journal, and not the state machine's versions.
         return version.outline if version else self._latest
 
     @cached_property

@@ -81,14 +81,9 @@ def store_sealed(journal: Journal, header: Header) -> bool:
     return True
 
 
-def seal_of(header: Header) -> str | None:
-    """Return the hash of the run's first header, if a client of this release or a later one opened the run."""
-    return vars(header).get("seal")
-
-
 def is_sealed(header: Header) -> bool:
     """Return whether a header is just as `store_sealed` would have stored it."""
-    return header.v == seal_of(header) == _seal(header)
+    return header.v == header.seal == _seal(header)
 
 
 def execution_name(journal: Journal) -> str:

@@ -50,7 +50,7 @@ class LocalRun(Run):
 
     def __init__(self, backend: LocalBackend, saga: SagaDescription | None, key: str, tally: Tally) -> None:
         journal = Journal(backend, backend.saga, key)
-        super().__init__(journal, backend.deployment.outline, saga)
+        super().__init__(journal, backend, saga)
         if not journal.header.finished:
             _ = self._records  # Read them now, since a resume would change them.
         trace = backend.take_trace(key) if journal.header.finished else backend.trace(key)

@@ -145,6 +145,8 @@ class Header(Stored):
     """How many of the watchdog's recoveries in a row have changed nothing."""
     progress: str | None = None
     """A hash of the run's records at the last recovery, by which the watchdog notices a stall."""
+    seal: str | None = None
+    """A hash of the header as a client first stored it, by which an execution tells a forged one in its input."""
 
     @property
     def closed(self) -> bool:

@@ -12,7 +12,7 @@ from stepsaga.journal.admission import Admitted, admit, is_duplicate, normal_inp
 from stepsaga.journal.host import Host
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.leases import CLOCK_MARGIN
-from stepsaga.journal.opening import is_sealed, journal_for, new_header, offload_input, seal_of
+from stepsaga.journal.opening import is_sealed, journal_for, new_header, offload_input
 from stepsaga.journal.replies import token_for
 from stepsaga.journal.values import Values
 from stepsaga.language.context import Context
@@ -137,7 +137,7 @@ class Invocation:
         """Check each header that the journal reads, and pin a run that is not pinned yet to this version."""
         if self._salt not in (None, header.salt):
             raise signals.Superseded("the run was deleted, and another has its business key")
-        if self._seal not in (None, seal_of(header)):
+        if self._seal not in (None, header.seal):
             raise signals.Superseded("the header in the execution's input is not the run's")
         if self._admitted and not is_duplicate(header, self._admitted, self.journal.fetch):
             raise signals.KeyConflict("a run with this business key has other input")
