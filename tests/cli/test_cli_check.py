@@ -103,7 +103,7 @@ def test_strict_fails_on_an_unreached_step_until_an_input_reaches_it(gifts):
     assert (done.code, done.json["inputs"], done.json["strict"]) == (0, 2, True)
 
 
-@pytest.mark.parametrize("verb", ["run", "check"])
+@pytest.mark.parametrize("verb", ["run", "check", "cost"])
 def test_another_host_is_refused_unless_it_is_allowed(gifts, verb):
     given = "-i", "gift.json", "--env", "WRAPPER=wrap.invalid"
     refused = gifts(*given, verb=verb)

@@ -174,6 +174,8 @@ def check(
 @click.option("--failure-rate", type=float, default=0.0, help="The share of runs that roll back, such as 0.05.")
 @click.option("--prices", type=FILE, help="A table of prices in place of the one that ships.")
 @_reply_option
+@_env_option
+@_allow_host_option
 @app_option
 @json_option
 def cost(
@@ -181,6 +183,8 @@ def cost(
     input_file: str | None,
     failure_rate: float,
     prices: Path | None,
+    env: tuple[str, ...],
+    allow_host: tuple[str, ...],
     reply: tuple[str, ...],
     use_app: bool,
     as_json: bool,
@@ -193,7 +197,7 @@ def cost(
     table = Prices.load(prices) if prices else None
     loaded = load_target(target)
     given = loaded.input(input_file)
-    with loaded.locally(use_app) as (runnable, hooks):
+    with loaded.locally(use_app, env, allow_host) as (runnable, hooks):
         found = estimate(
             runnable,
             given,
@@ -201,6 +205,8 @@ def cost(
             prices=table,
             setup=hooks.get("setup"),
             stubs=hooks.get("stubs"),
+            env=hooks["env"],
+            allow_hosts=hooks["allow_hosts"],
             replies={**hooks.get("replies", {}), **fault_options.replies(reply, (), loaded.saga)},
         )
     print_json(found.as_json()) if as_json else say(str(found))

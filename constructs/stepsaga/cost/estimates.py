@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +42,8 @@ def estimate(
     setup: Callable[[], object] | None = None,
     stubs: Mapping[str, Stub] | None = None,
     replies: Mapping[str, Any] | None = None,
+    env: Mapping[str, str] | None = None,
+    allow_hosts: Sequence[str] = (),
 ) -> Estimate:
     """Run a saga locally, and price what it used on Standard, on Express and as a chain of queues.
 
@@ -54,6 +56,8 @@ def estimate(
         setup: Resets whatever the saga's functions change. It is called before each run.
         stubs: As for `LocalRunner`.
         replies: As for `LocalRunner.run`.
+        env: As for `LocalRunner`.
+        allow_hosts: As for `LocalRunner`.
     """
     if not 0 <= failure_rate <= 1:
         raise SagaError(f"the failure rate is {failure_rate}, but must be from 0 to 1; write 0.05 for 5%")
@@ -62,9 +66,10 @@ def estimate(
     machine = None if isinstance(saga, Saga) else saga
 
     def count(express: bool, failing: str | None = None) -> _Counted:
-        with LocalRunner(saga, stubs=stubs) as runner:
+        with LocalRunner(saga, stubs=stubs, env=env, allow_hosts=allow_hosts) as runner:
             if setup:
-                setup()
+                with runner.backend.guard():
+                    setup()
             meter = Meter(assumed, lifecycle_events=bool(machine and machine.lifecycle_events))
             runner.intercept(meter, around_faults=True)
             runner.backend.start_runs_on(express=express)
