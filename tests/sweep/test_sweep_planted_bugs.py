@@ -86,7 +86,11 @@ def test_an_invariant_may_return_a_verdict_or_assert_and_may_take_the_run():
     def refunded(run):
         assert run.status == "completed" or made.world.balance == 100, "the balance is off"
 
-    for invariant, told in ((no_money_is_made, "it is false"), (refunded, "the balance is off")):
+    def looked_up():
+        return {-30: "charged", 100: "refunded"}.get(made.world.balance)
+
+    verdicts = {no_money_is_made: "it is false", refunded: "the balance is off", looked_up: "it returned None"}
+    for invariant, told in verdicts.items():
         options = {"observe": None, "invariant": invariant}
         assert swept(made, only="Reject at ship", **options).ok
         (violation,) = swept(made, only="Reject at ship + CrashAfterEffect at undo charge", **options).violations

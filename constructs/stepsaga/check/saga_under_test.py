@@ -82,7 +82,12 @@ class SagaUnderTest:
         run = TrialRun(
             self._options, self._key, faults, explore, self._wants_digests, observe_each_call, self._inside_offers
         )
-        return run.run(most_tasks)
+        trial = run.run(most_tasks)
+        # An invariant that asserts always returns None. From one that gives verdicts, None is a no.
+        if self.baseline.invariant_returned and trial.invariant_returned is False and not trial.other:
+            message = f"it returned None after a {trial.ending} run; return a bool from every path, or only assert"
+            trial.finding = trial.finding or Finding("invariant", "", message)
+        return trial
 
     def _compare(self, trial: SagaTrial) -> Finding | None:
         baseline = self.baseline

@@ -54,6 +54,8 @@ class SagaTrial(Trial):
     """The status of the second run, if the scenario has one, or `refused` if it could not start."""
     invariant_beside_other: Finding | bool = False
     """With a second run, how the invariant was broken, or else whether it could be tried and held."""
+    invariant_returned: bool | None = None
+    """Whether the invariant returned a value, as opposed to None. It is None if the invariant did not return."""
     before: Observation | None = None
     after: Observation | None = None
     wrong_areas: frozenset[str] = frozenset()
@@ -233,4 +235,5 @@ class TrialRun:
         except AssertionError as error:
             line = traceback.extract_tb(error.__traceback__)[-1].line or ""
             return Finding("invariant", line, f"after a {run.status} run: {str(error) or line}")
+        self._trial.invariant_returned = holds is not None
         return None if holds is None or holds else Finding("invariant", "", f"it is false after a {run.status} run")

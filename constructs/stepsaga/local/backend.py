@@ -23,6 +23,7 @@ from stepsaga.journal.host import Proxy, ProxyKind
 from stepsaga.journal.journal import Journal
 from stepsaga.language.description import SagaDescription
 from stepsaga.local import stubs as stubbing
+from stepsaga.local.halting import halting
 from stepsaga.local.interceptors import (
     DeadLetterSend,
     ExecutionEnd,
@@ -36,7 +37,6 @@ from stepsaga.local.interceptors import (
     overridden,
 )
 from stepsaga.local.invocation import FunctionCall, TaskInvocation
-from stepsaga.local.offline import offline
 from stepsaga.local.release import Release
 from stepsaga.local.storage import JournalDump, MemoryStorage, Storage, past_times
 from stepsaga.local.store import RequestStore, StoreRequest, WriteRequestStore
@@ -141,7 +141,7 @@ class LocalBackend:
     @contextmanager
     def guard(self) -> Iterator[None]:
         """Keep real AWS out of reach, and put the stack in force. It goes around anything that runs the user's code."""
-        with offline(), self.stack.in_force() if self.stack else nullcontext():
+        with halting(), self.stack.in_force() if self.stack else nullcontext():
             yield
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from stepsaga.errors import SagaError
-from stepsaga.local.offline import halt
+from stepsaga.local.halting import halt
 
 _AWS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws", ".on.aws", ".amazonaws.eu")
 # These are the addresses from which instances and containers get their credentials.

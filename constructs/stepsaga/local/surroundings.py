@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from stepsaga.errors import SagaError
 from stepsaga.local import network
 from stepsaga.local.backend import LocalBackend
-from stepsaga.local.offline import offline
+from stepsaga.local.halting import halting
 from stepsaga.local.stubs import Stub
 
 Variables = Mapping[str, str | None]
@@ -45,7 +45,7 @@ class Surroundings:
         """Set the variables, and refuse connections to other hosts."""
         before = set_variables(self.env)
         try:
-            with offline(), network.allowing(self._hosts):
+            with halting(), network.allowing(self._hosts):
                 yield
         finally:
             set_variables(before)

@@ -15,7 +15,7 @@ from stepsaga.compiler.states import states_in
 from stepsaga.errors import Problem, SagaError
 from stepsaga.journal.aws import AwsBackend, unqualified
 from stepsaga.journal.host import proxy_tag
-from stepsaga.local.offline import halt
+from stepsaga.local.halting import halt
 from stepsaga.local.release import Release, filled
 from stepsaga.local.stack import MissingGrant, delivery, host, policy
 from stepsaga.local.stack.functions import LambdaFunction

@@ -33,8 +33,6 @@ from stepsaga.local.stack.answers import Answers, RememberingSender, Send
 from stepsaga.local.stack.iam_requests import SECRET_RESOURCE
 from stepsaga.local.surroundings import Variables, set_variables
 
-__all__ = ["Cloud", "Request", "Variables", "set_variables"]
-
 Request = dict[str, Any]
 
 _resolve, _send = BaseClient._resolve_endpoint_ruleset, BaseClient._make_request  # type: ignore[attr-defined]

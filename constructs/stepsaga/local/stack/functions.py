@@ -13,7 +13,7 @@ from typing import Any
 
 from stepsaga.cfn.template import Resource
 from stepsaga.errors import SagaError
-from stepsaga.local.offline import halt
+from stepsaga.local.halting import halt
 from stepsaga.local.stack import imports
 from stepsaga.protocol.names import MODULES, PARTICIPANT
 from stepsaga.runtime.code import Code

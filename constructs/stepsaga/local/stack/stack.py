@@ -16,7 +16,7 @@ from stepsaga.journal import aws
 from stepsaga.local.backend import LocalBackend
 from stepsaga.local.release import Release
 from stepsaga.local.stack.blueprint import Blueprint
-from stepsaga.local.stack.cloud import Cloud, Variables, set_variables
+from stepsaga.local.stack.cloud import Cloud
 from stepsaga.local.stack.delivery import Delivery
 from stepsaga.local.stack.functions import LambdaFunction
 from stepsaga.local.stack.host import RoleHost
@@ -24,6 +24,7 @@ from stepsaga.local.stack.policy import Grant
 from stepsaga.local.stack.resources import owner_of
 from stepsaga.local.stack.table import Content, TableStorage, found_in_moto
 from stepsaga.local.stubs import Stub
+from stepsaga.local.surroundings import Variables, set_variables
 from stepsaga.runtime.code import Code
 
 T = TypeVar("T")

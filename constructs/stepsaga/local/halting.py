@@ -23,7 +23,7 @@ def halt(error: SagaError) -> NoReturn:
 
 
 @contextmanager
-def offline() -> Iterator[None]:
+def halting() -> Iterator[None]:
     """Raise the error with which the code inside was halted, from whichever thread."""
     _halts.append([])
     try:
