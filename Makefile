@@ -19,7 +19,7 @@ demo: .venv/.installed
 	$(BIN)/stepsaga run checkout.saga:checkout --input lambdas/checkout/undeliverable.json
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 # The core tests without the cdk extra: on the lowest versions that pyproject.toml allows, and on the newest Python.
 test-lowest: INTERPRETER := $(PYTHON)
@@ -32,9 +32,9 @@ test-lowest test-newest: | $(BIN)/uv
 		--reinstall-package stepsaga '.[test]'
 	.tools/$@/bin/pytest -n 2 $(CORE_TESTS)
 
-# The sweeps of the examples on their synthesized stacks, which `test` only samples.
+# The sweeps that `test` only samples.
 sweep: .venv/.installed
-	FULL_SWEEP=1 $(BIN)/pytest -n 2 tests/examples/test_example_sweeps.py -k synthesized
+	FULL_SWEEP=1 $(BIN)/pytest -n 2 tests/examples/test_example_sweeps.py -k "synthesized or pairs"
 	FULL_SWEEP=1 $(BIN)/pytest -n 2 tests/sweep/test_sweep_failed_map_runs.py
 
 lint: .venv/.installed

@@ -15,7 +15,3 @@ if not os.environ.get("STEPSAGA_TEST_ON_AWS"):
 
 # CDK's own validator triples the time of each synth, and cfn-lint checks the templates in tests of its own.
 os.environ.setdefault("CDK_VALIDATION", "false")
-
-
-def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.get_closest_marker("longest") is None)

@@ -1,14 +1,15 @@
-"""Every example under `check`. On moto, which is slow, a seeded sample runs unless FULL_SWEEP=1."""
+"""Every example under `check`. On moto, and of the trip's many pairs, a seeded sample runs unless FULL_SWEEP=1."""
 
 import os
 
 import pytest
 
 from stepsaga.testing import check
-from support.examples import CHECKOUT, EXAMPLES, ONBOARDING, TRIP
+from support.examples import CHECKOUT, EXAMPLES, TRIP
 from support.memory_tables import memory_tables
 
 SAMPLE = None if os.environ.get("FULL_SWEEP") else 50
+SAMPLE_OF_PAIRS = None if os.environ.get("FULL_SWEEP") else 5_000
 
 
 def check_in_memory(example, **options):
@@ -38,11 +39,9 @@ def test_a_stub_in_place_of_code_that_could_run_leaves_it_unreached():
     assert ("book_hotel" in report.unreached, "book_flight" in report.unreached) == (True, False)
 
 
-@pytest.mark.parametrize(
-    "example", [CHECKOUT, ONBOARDING, pytest.param(TRIP, marks=pytest.mark.longest)], ids=lambda example: example.name
-)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_pairs_of_faults(example):
-    report = check_in_memory(example, depth=2)
+    report = check_in_memory(example, depth=2, budget=SAMPLE_OF_PAIRS if example is TRIP else None)
     assert report.ok, str(report)
 
 

@@ -17,7 +17,6 @@ from stepsaga.compiler import compile_saga
 from stepsaga.pictures import check_page
 from stepsaga.testing import check
 
-pytestmark = pytest.mark.filterwarnings("ignore::stepsaga.check.CheckWarning")
 ORDER = {"id": "o-1"}
 
 
