@@ -174,10 +174,11 @@ class Scope:
         if self.own and types.fits(self.own.type, want):
             return _source_for(self.own, want)
         found = self.of_type(want)
-        if self.own and types.fits(self.own.type, types.optional(want)):
+        or_none = types.optional(want)
+        if self.own and types.fits(self.own.type, or_none):
             # It most likely means its own result. Another step's would have it undo the wrong thing.
             found = [v for v in found if v.origin is None or v.source in self.action_takes]
-        uncertain = [v for v in self._visible if v.by_type and types.fits(v.type, types.optional(want))]
+        uncertain = [] if found else [v for v in self._visible if v.by_type and types.fits(v.type, or_none)]
         rivals = found or ([] if self.own in uncertain else uncertain)
         if rivals and not required and _is_plain(want):
             keep = f"bind it with .using({parameter.name}={parameter.default!r})" if can_bind else "make it a constant"
