@@ -79,8 +79,9 @@ def test_a_fault_that_never_strikes_is_reported():
 
 
 def test_the_users_own_exception_can_be_named_whatever_its_constructor_takes():
+    namesake = type("Declined", (cli_sagas.Declined,), {})
     failure = run("order", "--fail", "charge=Declined", "--json").json["failure"]
-    assert (failure["error"], failure["kinds"][0]) == ("Declined", "Rejected")
+    assert (failure["error"], failure["kinds"][0]) == (namesake.__name__, "Rejected")
 
 
 def test_an_existing_lambda_is_rejected_with_its_own_error():

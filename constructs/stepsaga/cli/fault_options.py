@@ -1,6 +1,7 @@
 """Command line: turns `--fail`, `--reply` and `--reject` into the `fail=` and `replies=` of a local run."""
 
 import builtins
+import inspect
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -9,7 +10,7 @@ from stepsaga.cli import inputs
 from stepsaga.compiler import Compiled
 from stepsaga.errors import Rejected, SagaError
 from stepsaga.language import plan
-from stepsaga.language.steps import Step
+from stepsaga.language.steps import ParticipantStep, Step
 from stepsaga.local.faults.by_step import names_of, point_of
 from stepsaga.local.faults.names import KINDS, fault_named, is_scenario_id
 from stepsaga.local.faults.run import FaultsGiven
@@ -88,12 +89,20 @@ def _exception(name: str, saga: Saga, option: str) -> Exception:
 
 
 def _exceptions(saga: Saga) -> dict[str, type[Exception]]:
-    """Return every known exception by name. If two share a name, a rejection wins, and otherwise Python's own."""
-    named = [e for node in plan.steps_in(saga.plan.body) if isinstance(node.step, Step) for e in node.step.rejects]
+    """Return every known exception by name.
+
+    Of those that share a name, the one that the saga's actions know by it wins, then a rejection, then Python's own.
+    """
+    steps = [node.step for node in plan.steps_in(saga.plan.body)]
+    named = [e for step in steps if isinstance(step, Step) for e in step.rejects]
     named += [e for n in plan.walk(saga.plan.body) if isinstance(n, plan.GuardNode) for es in n.errors for e in es]
-    loaded = sorted(
-        _with_subclasses(Exception), key=lambda k: (issubclass(k, Rejected), k.__module__ == builtins.__name__)
-    )
+    modules = {inspect.getmodule(step.functions.action) for step in steps if isinstance(step, ParticipantStep)}
+
+    def precedence(kind: type[Exception]) -> tuple[bool, ...]:
+        is_theirs = any(getattr(module, kind.__name__, None) is kind for module in modules)
+        return is_theirs, issubclass(kind, Rejected), kind.__module__ == builtins.__name__
+
+    loaded = sorted(_with_subclasses(Exception), key=precedence)
     return {name: type(name, (Exception,), {}) for name in named} | {kind.__name__: kind for kind in loaded}
 
 
