@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from stepsaga.client import resolution
-from stepsaga.client.denials import DENIED, error_code
 from stepsaga.client.intake import Intake
 from stepsaga.client.listing import FOR_EVER, Listing
 from stepsaga.client.proxied import ProxiedIntake
@@ -16,6 +15,7 @@ from stepsaga.client.run import Run
 from stepsaga.errors import InvalidInput, KeyConflict, Refused, SagaError
 from stepsaga.journal import backward, opening, replies
 from stepsaga.journal.admission import admit, is_duplicate, key_spellings
+from stepsaga.journal.aws_errors import DENIED, code_of
 from stepsaga.journal.host import Backend, ProxyKind
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.recovery import own_version, recover
@@ -109,13 +109,13 @@ class SagaClient:
             try:
                 return work(proxied)
             except Exception as error:
-                if error_code(error) not in (*DENIED, "ResourceNotFoundException"):
+                if code_of(error) not in (*DENIED, "ResourceNotFoundException"):
                     raise
                 self._proxied.pop(verb, None)  # A deploy has changed the caller's grant.
         try:
             return work(Intake(self.backend))
         except Exception as error:
-            if error_code(error) not in DENIED:
+            if code_of(error) not in DENIED:
                 raise
             denial = error
         try:
@@ -123,7 +123,7 @@ class SagaClient:
                 proxied = self._proxied[verb] = ProxiedIntake(self.backend, proxy)
                 return work(proxied)
         except Exception as error:
-            if error_code(error) not in DENIED:
+            if code_of(error) not in DENIED:
                 raise
             denial.add_note(f"The saga's {kind} proxy, which grant_{kind} allows, was denied too: {error}")
         raise denial

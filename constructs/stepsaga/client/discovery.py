@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 from stepsaga.client.ownership import has_left_its_stack
 from stepsaga.errors import SagaError
 from stepsaga.journal.aws import Clients, clients
-from stepsaga.journal.dynamodb import code_of
+from stepsaga.journal.aws_errors import code_of
 from stepsaga.protocol.names import TAG
 
 

@@ -19,7 +19,7 @@ from stepsaga.client.removals import Removal, unless_gone
 from stepsaga.client.versions import Uses
 from stepsaga.errors import Refused
 from stepsaga.journal.aws import AwsBackend, Clients, unqualified
-from stepsaga.journal.dynamodb import code_of
+from stepsaga.journal.aws_errors import code_of
 
 _HANDLER = "stepsaga.runtime.function.handler"
 # A definition that does not list its policies had them named after their logical IDs, which begin like the role's.

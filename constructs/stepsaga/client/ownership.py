@@ -6,7 +6,7 @@ from typing import NamedTuple
 from botocore.exceptions import ClientError
 
 from stepsaga.journal.aws import Clients
-from stepsaga.journal.dynamodb import code_of
+from stepsaga.journal.aws_errors import code_of
 
 STACK_TAG = "aws:cloudformation:stack-id"
 """CloudFormation sets this tag, which stays on a retained resource. Nobody else can set it."""

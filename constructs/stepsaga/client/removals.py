@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from stepsaga.client.discovery import pages
 from stepsaga.client.versions import qualifier
 from stepsaga.journal.aws import Clients, unqualified
-from stepsaga.journal.dynamodb import code_of
+from stepsaga.journal.aws_errors import code_of
 
 Kind = Literal[
     "inline policy", "role", "Lambda version", "function", "log group", "state machine version", "state machine"

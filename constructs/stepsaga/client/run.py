@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
 
-from stepsaga.client.denials import DENIED, error_code
 from stepsaga.errors import UnknownValue
+from stepsaga.journal.aws_errors import DENIED, code_of
 from stepsaga.journal.dead_letters import Owed, list_owed, moment
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
@@ -112,7 +112,7 @@ class Run:
         try:
             version = own_version(self._backend, self._header)
         except Exception as error:
-            if error_code(error) not in DENIED:
+            if code_of(error) not in DENIED:
                 raise
             version = None  # The caller may read the journal, and not the state machine's versions.
         return version.outline if version else self._latest

@@ -11,7 +11,7 @@ from stepsaga.doctor.definition import CALL, CALLBACK, DISTRIBUTED_CALLBACK, FAI
 from stepsaga.doctor.probes import Probes
 from stepsaga.doctor.template import log_group_name
 from stepsaga.doctor.waiting import Inconclusive
-from stepsaga.journal.dynamodb import code_of
+from stepsaga.journal.aws_errors import code_of
 
 
 def _old_item(probes: Probes) -> Judgment:

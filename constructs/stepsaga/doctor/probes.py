@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 
 from stepsaga.doctor.definition import CALL, EXECUTION_SECONDS
 from stepsaga.doctor.waiting import Inconclusive, wait_for
-from stepsaga.journal.dynamodb import code_of
+from stepsaga.journal.aws_errors import code_of
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -8,7 +8,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from stepsaga.doctor.template import Json, resources_in
 from stepsaga.doctor.waiting import Inconclusive, wait_for
-from stepsaga.journal.dynamodb import code_of
+from stepsaga.journal.aws_errors import code_of
 
 _DELETION_SECONDS = 600
 _POLL_SECONDS = 2

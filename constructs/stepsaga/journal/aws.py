@@ -12,7 +12,8 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from stepsaga.errors import SagaError
-from stepsaga.journal.dynamodb import DynamoStore, code_of, transient_as_unavailable
+from stepsaga.journal.aws_errors import code_of
+from stepsaga.journal.dynamodb import DynamoStore, transient_as_unavailable
 from stepsaga.journal.host import Proxy, ProxyKind
 from stepsaga.journal.journal import MOST_BYTES
 from stepsaga.protocol.store import Store

@@ -11,6 +11,7 @@ from typing import Any
 from boto3.dynamodb.types import TypeDeserializer, TypeSerializer
 from botocore.exceptions import ClientError, ConnectionError, HTTPClientError, ParamValidationError
 
+from stepsaga.journal.aws_errors import code_of
 from stepsaga.journal.packing import packed, unpacked
 from stepsaga.protocol.store import INDEX, Conflict, EffectRefused, Entry, Item, Unavailable, Window, Write
 
@@ -47,10 +48,6 @@ def transient_as_unavailable() -> Iterator[None]:
         if code_of(error) in _TRANSIENT or status >= 500:
             raise Unavailable(str(error)) from error
         raise
-
-
-def code_of(error: ClientError) -> str:
-    return error.response.get("Error", {}).get("Code", "")
 
 
 def to_dynamodb(item: Item) -> Item:

@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError
 from stepsaga.cfn.assembly import nested_template, read_json
 from stepsaga.client.discovery import pages
 from stepsaga.errors import SagaError
-from stepsaga.journal.dynamodb import code_of
+from stepsaga.journal.aws_errors import code_of
 
 Resources = dict[str, dict[str, Any]]
 """The `Resources` section of a template: each resource by its logical ID."""
