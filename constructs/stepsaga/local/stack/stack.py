@@ -228,17 +228,15 @@ class LocalStack:
     def target(self, site: Site, release: Release) -> Stub | None:
         """Return the real target of an external call, if it is a Python function of the app or a call that moto has."""
         blueprint = self._blueprints[release.number]
-        task, state = blueprint.tasks[site]
+        task, _ = blueprint.tasks[site]
         if task.errors:
             return partial(task.carry_out, self.client(task.service))
-        arguments = state.get("Arguments", {})
-        if state["Resource"].endswith(":lambda:invoke") and isinstance(arguments, dict):
-            function = blueprint.function(arguments["FunctionName"])
-            if function and function.is_local:
-                if release.compiled.externals[site.call].is_task:
-                    return lambda given: self.call(function, given.get("Payload", {}))
-                return partial(self.call, function)
-        return None
+        function = blueprint.bound_function(site)
+        if function is None or not function.is_local:
+            return None
+        if release.compiled.externals[site.call].is_task:
+            return lambda given: self.call(function, given.get("Payload", {}))
+        return partial(self.call, function)
 
     # What moto asks for.
 
