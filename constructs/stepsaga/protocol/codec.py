@@ -4,7 +4,7 @@ These are not pydantic models or dataclasses, because a function imports some fi
 both kinds generate code when they are defined. A class's types are resolved when it is first parsed.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from inspect import get_annotations
 from types import MappingProxyType, NoneType, UnionType
@@ -20,7 +20,7 @@ _Reader = Callable[[Any], Any] | None
 
 _SCALARS = frozenset({NoneType, bool, int, float, str})
 # Large sagas pass through these tens of thousands of times, and `str | int` would be built anew each time.
-_SCALAR_BASES, _SEQUENCES = (NoneType, str, int, float), (list, tuple)
+_MAPPINGS, _SEQUENCES = (dict, MappingProxyType), (list, tuple)
 _REQUIRED: Any = object()
 
 
@@ -60,31 +60,18 @@ class Wire:
         for name, default in self._defaults():
             if name in given:
                 if (value := given[name]).__class__ not in _SCALARS:
-                    value = _plain(value)
+                    value = value.data() if isinstance(value, Wire) else _plain(value)
                 if value != default:
                     written[name] = value
         return written
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy in which the fields in `changes` have other values."""
-        changed = type(self)(**changes)
-        changed.__dict__ = self.__dict__ | changes
-        return changed
+        return type(self)(**self.__dict__ | changes)
 
     def find(self, kind: type[W] | tuple[type[W], ...]) -> list[W]:
         """List every value of the class or classes `kind` in this one, at any depth and including itself."""
-        found: list[W] = []
-        unseen: list[Any] = [self]
-        for value in unseen:
-            if isinstance(value, Wire):
-                if isinstance(value, kind):
-                    found.append(value)
-                value = value.__dict__
-            if not isinstance(value, _SCALAR_BASES):
-                for member in value if isinstance(value, _SEQUENCES) else value.values():
-                    if member.__class__ not in _SCALARS and member:
-                        unseen.append(member)
-        return found
+        return find_in([self], kind)
 
     @classmethod
     @cache
@@ -105,6 +92,24 @@ class Wire:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__dict__.items())})"
 
 
+def find_in(values: Iterable[Any], kind: type[W] | tuple[type[W], ...]) -> list[W]:
+    """List every value of the class or classes `kind` among `values`, at any depth."""
+    found, unseen = [], list(values)
+    for value in unseen:
+        if isinstance(value, Wire):
+            if isinstance(value, kind):
+                found.append(value)
+            value = value.__dict__.values()
+        elif isinstance(value, _MAPPINGS):
+            value = value.values()
+        elif not isinstance(value, _SEQUENCES):
+            continue
+        for member in value:
+            if member and member.__class__ not in _SCALARS:
+                unseen.append(member)
+    return found
+
+
 def _same(one: Any, other: Any) -> bool:
     return bool(list(one) == list(other) if isinstance(one, list | tuple) and other is not None else one == other)
 
@@ -112,11 +117,11 @@ def _same(one: Any, other: Any) -> bool:
 def _plain(value: Any) -> Any:
     if isinstance(value, Wire):
         return value.data()
-    if isinstance(value, _SCALAR_BASES):
-        return value
+    if isinstance(value, _MAPPINGS):
+        return {key: _plain(member) for key, member in value.items()} if value else {}
     if isinstance(value, _SEQUENCES):
         return [_plain(member) for member in value] if value else []
-    return {key: _plain(member) for key, member in value.items()} if value else {}
+    return value
 
 
 def _reader(annotation: Any) -> _Reader:

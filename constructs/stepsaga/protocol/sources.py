@@ -32,8 +32,8 @@ class Source(Wire):
         return super(Source, kind).parse({**data, kind.fields[0]: data[kind.tag]} if kind.fields else data)
 
     def data(self) -> dict[str, Any]:
-        written = super().data()
-        return {self.tag: written.pop(self.fields[0], None) if self.fields else None, **written}
+        written = super().data() if self.__dict__ else {}
+        return {self.tag: written.pop(self.fields[0], None) if written else None, **written}
 
 
 class RunInput(Source, tag="input"):

@@ -5,7 +5,6 @@ A client may be older or newer than the definition that it reads, so these class
 
 import json
 import random
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, get_args
 
@@ -50,7 +49,6 @@ _PRIMITIVES_IN_VERSION_1 = {
     "attempt": "guard",
     "saga": "group",
 }
-_MAY_NEED_QUOTING = re.compile(rb'""|{%|\${')
 
 
 class Placeholder(str):
@@ -325,7 +323,8 @@ def quoted(value: Any) -> Any:
     Args:
         value: Plain JSON. Each text in it that could be misread becomes an expression that gives that text.
     """
-    if not _MAY_NEED_QUOTING.search(to_json(value)):
+    text = to_json(value).decode()
+    if not ('""' in text or "{%" in text or "${" in text):
         return value
     if isinstance(value, Placeholder):
         return f"{value}"
