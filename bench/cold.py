@@ -29,8 +29,8 @@ def _our_event() -> Any:
     events = []
 
     def answer(state: str, resource: str, arguments: Any) -> Any:
-        events.append(arguments["Payload"])
-        return {"Payload": {}}
+        events.append(arguments)
+        return {}
 
     saga = Saga("cold", input=our_function.Order, key="id", steps=[our_function.charge])
     Simulator(saga.definition(), tasks=answer).run(sagas.order())

@@ -134,11 +134,13 @@ class Deployed:
         return self.processes.enter_context(lambda_runtime.running(asset, self.runtime, *options))
 
     def task(self, state, resource, arguments):
-        kind, posted = self.functions[arguments["FunctionName"]](arguments["Payload"])
+        is_wrapped = ":lambda:invoke" in resource
+        name, event = (arguments["FunctionName"], arguments["Payload"]) if is_wrapped else (resource, arguments)
+        kind, posted = self.functions[name](event)
         if kind == "error":
-            self.errors.append((arguments["FunctionName"], posted))
+            self.errors.append((name, posted))
             raise TaskError(posted["errorType"], json.dumps(posted))
-        return {"Payload": posted}
+        return {"Payload": posted} if is_wrapped else posted
 
     def run(self, id, outcome, **more):
         """Return the execution, and the errors that the participant's and the control function's clients reported."""

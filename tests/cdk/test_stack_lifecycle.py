@@ -70,7 +70,9 @@ class Shop:
             assert values.get("ExpressVersion", "none") == "none" or values["ExpressVersion"] in self.account.resources
             for name in filter(re.compile("Control|Participant_|External_").match, values):
                 # The release's states call an existing Lambda by themselves.
-                is_direct = re.search(rf'"FunctionName": ?"\$\{{{name}}}"', version.state["DefinitionString"])
+                is_direct = re.search(
+                    rf'"(FunctionName|Resource)": ?"\$\{{{name}}}"', version.state["DefinitionString"]
+                )
                 caller = (
                     version.state["RoleArn"] if is_direct else self.account.resources[values["Control"]].state["Role"]
                 )

@@ -29,8 +29,8 @@ def texts_in(value):
 
 def test_the_size_of_five_steps_and_of_each_further_one():
     five, fifty = (len(deployed(sagas.line(steps))) for steps in (5, 50))
-    assert five < 23_800
-    assert (fifty - five) / 45 < 3_500
+    assert five < 22_200
+    assert (fifty - five) / 45 < 3_250
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -56,9 +56,8 @@ def test_the_partition_is_set_in_resources_and_not_in_a_users_text():
     call = Step("call", action=External("call"), payload={"id": ref(Order).id, "text": text}, read_only=True)
     compiled = compile_saga(Saga("s", input=Order, steps=[call]))
     states = json.loads(compiled.text(partition="aws-cn", note=""))["States"]
-    assert {state["Resource"] for state in states.values() if "Resource" in state} == {
-        "arn:aws-cn:states:::lambda:invoke"
-    }
+    resources = {state["Resource"] for state in states.values() if "Resource" in state}
+    assert resources == {"${Control}", "arn:aws-cn:states:::lambda:invoke"}
     assert json.dumps(text) in texts_in(states["call"])
 
 
@@ -70,7 +69,7 @@ def test_an_oversized_output_is_caught_by_name():
 
 
 @pytest.mark.parametrize("after", [5, 4 * 3_600])
-@pytest.mark.parametrize(("steps", "express"), [(280, False), (260, True)])
+@pytest.mark.parametrize(("steps", "express"), [(315, False), (285, True)])
 def test_a_saga_near_the_size_limit_has_no_wait_states_and_can_still_try_later(steps, express, after):
     large = sagas.line(steps)
     states = compile_saga(large, express=express).definition["States"]

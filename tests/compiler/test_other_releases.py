@@ -10,7 +10,7 @@ from stepsaga import Refused, SagaError, ref, wait, when
 from stepsaga.client import SagaClient, versions
 from stepsaga.pictures import as_mermaid, as_svg, as_text, run_page
 from stepsaga.protocol import sources
-from stepsaga.protocol.wire import DESCRIBING_STATE, deployment_of
+from stepsaga.protocol.wire import DEFINITION_VERSION, DESCRIBING_STATE, deployment_of
 from stepsaga.runtime import watchdog
 from stepsaga.testing import LocalRunner
 from support.every_word import every_word
@@ -61,13 +61,15 @@ def test_a_run_of_the_first_release_is_abandoned_only_once_it_is_stuck():
     assert client.abandon("o-1", note="written off").status == "abandoned"
 
 
-def test_prune_finds_the_functions_of_a_definition_of_the_first_release():
+@pytest.mark.parametrize("version", [1, DEFINITION_VERSION])
+def test_prune_finds_the_functions_of_a_definition_of_each_release(version):
+    definition = RELEASED if version == 1 else every_word(Shop()).definition()
     arn = "arn:aws:lambda:us-east-1:123456789012:function:{}:3".format
-    text = json.dumps(RELEASED).replace("${Control}", arn("control")).replace("${Participant_shop}", arn("shop"))
+    text = json.dumps(definition).replace("${Control}", arn("control")).replace("${Participant_shop}", arn("shop"))
     described = {"definition": text, "creationDate": None, "roleArn": "role"}
     states = SimpleNamespace(describe_state_machine=lambda **_: described)
-    version = versions.describe(SimpleNamespace(client=lambda _: states), "machine")
-    assert (version.deployment.version, version.uses.own_functions) == (1, {arn("control"), arn("shop")})
+    found = versions.describe(SimpleNamespace(client=lambda _: states), "machine")
+    assert (found.deployment.version, found.uses.own_functions) == (version, {arn("control"), arn("shop")})
 
 
 def test_todays_definition_has_all_that_the_first_release_reads():
@@ -132,7 +134,7 @@ def newer(request, shop):
     """A runner, and a client to which its saga looks newer."""
     definition = approval(shop).definition()
     request.param(described_in(definition))
-    definition["States"]["a"]["Arguments"]["Payload"]["call"]["op"] = "levitate"
+    definition["States"]["a"]["Arguments"]["call"]["op"] = "levitate"
     shop.participant.steps.clear()
     runner = LocalRunner(approval(shop))
     return runner, SagaClient(Describing(runner, definition))

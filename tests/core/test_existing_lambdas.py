@@ -26,13 +26,13 @@ class Ask:
         return {"Type": "Task", "QueryLanguage": "JSONata", "Resource": resource, "Arguments": arguments}
 
 
-def test_250_steps_with_compensations_compile_and_run():
+def test_270_steps_with_compensations_compile_and_run():
     steps = [
         book(f"book_{n}", action=External(f"book_{n}"), compensation=External(f"cancel_{n}"), rejects=["SoldOut"])
-        for n in range(250)
+        for n in range(270)
     ]
     run = runner(*steps, stubs={step.name: lambda _: ROOM for step in steps}).run(ORDER)
-    assert (run.status, run.transitions) == ("completed", 250)
+    assert (run.status, run.transitions) == ("completed", 270)
 
 
 @BOTH_WAYS

@@ -15,5 +15,10 @@ def test_cfn_lint_finds_nothing():
 
 
 def test_the_definitions_are_valid():
-    findings = findings_for({str(express): definition("function", express=express) for express in (False, True)})
+    findings = findings_for(
+        {
+            str(express): definition("arn:aws:lambda:eu-west-1:123456789012:function:doctor", express=express)
+            for express in (False, True)
+        }
+    )
     assert [(f["structure"], f["syntax"], f["diagnostics"]) for f in findings.values()] == [("", [], [])] * 2

@@ -163,8 +163,9 @@ class Account:
         self._may_fail("invoke")
         self._state = state
         self.clock.sleep(3 if "calls are slow" in self.quirks else 0.05)
+        is_wrapped = ":lambda:invoke" in resource
         try:
-            result = json.dumps(function.handler(arguments["Payload"], None))
+            result = json.dumps(function.handler(arguments["Payload"] if is_wrapped else arguments, None))
         except Crash:
             raise TaskError("States.Runtime" if "a crash is fatal" in self.quirks else "Runtime.ExitError") from None
         except Exception as error:
@@ -178,7 +179,7 @@ class Account:
             result = result.replace('"{% 1 + 1 %}"', "2")
         if "integers are rounded" in self.quirks:
             result = result.replace(str(2**53 - 1), "9007199254740990")
-        return {"Payload": json.loads(result)}
+        return {"Payload": json.loads(result)} if is_wrapped else json.loads(result)
 
     # DynamoDB
 

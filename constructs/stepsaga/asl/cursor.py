@@ -71,7 +71,7 @@ class BranchCursor:
         self.state = state
         self.input = input
         self.input_bytes = self._result_bytes = MAX_PAYLOAD_BYTES
-        """The size of the task result that the input is a part of, or else the largest size that there is."""
+        """The size of the input if it is a task's result, or else the largest size that there is."""
         self.variables = variables
         self.pending: Pending | None = None
         self.fan_out: FanOut | None = None
@@ -163,9 +163,8 @@ class BranchCursor:
 
     def _leave(self, transition: Transition, default_output: Any) -> bool:
         output = default_output if transition.output is None else transition.output(self)
-        # The result's size was checked, and a part of it, such as a function's Payload, is no larger.
-        is_part = type(self.result) is dict and "Payload" in self.result and output is self.result["Payload"]
-        if output is not self.input and output is not self.result and not is_part:
+        is_result = output is self.result
+        if output is not self.input and not is_result:
             encode_payload(output, "output", self.state.name)
         if transition.assign is not None:
             self._assign(transition.assign(self))
@@ -176,7 +175,7 @@ class BranchCursor:
             return False
         self.state = transition.next
         self.input = output
-        self.input_bytes = self._result_bytes if is_part else MAX_PAYLOAD_BYTES
+        self.input_bytes = self._result_bytes if is_result else MAX_PAYLOAD_BYTES
         return True
 
     def _retry_or_catch(self, failure: TaskError, events: int = 0) -> bool:

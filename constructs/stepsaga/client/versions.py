@@ -125,5 +125,7 @@ def _uses(described: dict[str, Any]) -> Uses:
 def _own_functions(definition: dict[str, Any]) -> Iterator[str]:
     for _, state in states_in(definition):
         match state:
+            case {"Resource": str(function), "Arguments": {"call": {"op": _}}}:
+                yield function
             case {"Arguments": {"FunctionName": str(function), "Payload": {"call": {"op": _}}}}:
                 yield function

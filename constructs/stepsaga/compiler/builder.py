@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from stepsaga.compiler.expressions import catch_later, from_input
 from stepsaga.compiler.manifest import CONTROL, CONTROL_TIMEOUT, Function, Site
@@ -124,16 +124,8 @@ class Builder:
                 polling(signals.Busy, self._longest_lease, times=retry.attempts),
                 _THROUGH_AN_OUTAGE if patient or self.parks else _THROUGH_A_GLITCH,
             ],
-            last_retrier=Retrier(
-                (EVERYTHING,),
-                retry.attempts - 1,
-                # Where the journal times the attempts, this only brings the function back after a crash.
-                1 if isinstance(operation, StepOperation) and operation.step.backoff else seconds(retry.interval),
-                retry.backoff,
-                retry.longest_delay,
-                retry.jitter,
-            ),
-            final=[*final, *_NEVER_RETRIED],
+            last_retrier=_retrier_for(retry, isinstance(operation, StepOperation) and bool(operation.step.backoff)),
+            final=(*final, *_NEVER_RETRIED),
         )
         self.invocations.append(state)
         return state
@@ -182,6 +174,13 @@ class Builder:
         backoff = Backoff(seconds(retry.interval), retry.backoff, retry.longest_delay, jitter=False)
         delays = sum(backoff.delay(failures, None) for failures in range(1, min(retry.attempts, _LONG_RETRIES + 2)))
         return backoff.replace(jitter=retry.jitter) if delays > _LONG_RETRIES else None
+
+
+@lru_cache(maxsize=256)
+def _retrier_for(retry: Retry, is_timed_by_journal: bool) -> Retrier:
+    """Where the journal times the attempts, the retrier only brings the function back after a crash."""
+    interval = 1 if is_timed_by_journal else seconds(retry.interval)
+    return Retrier((EVERYTHING,), retry.attempts - 1, interval, retry.backoff, retry.longest_delay, retry.jitter)
 
 
 @cache

@@ -32,15 +32,19 @@ def callee_of(builder: Builder, node: StepNode, call: PlannedCall, rules: StepRu
     step, undo = node.step, call is node.compensation
     site = Site(node.name, "compensation" if undo else "action", call.name, False, call.timeout or 0)
     if not isinstance(step, Step):
-        named = {"step": rules, "function": step.origin.name}
-        fields = {**named, "args": call.arguments} | ({} if undo else {"probe": node.probe})
-        return Callee(builder.function_of(step), site.timeout, call.retry, site, fields, named)
+        fields: dict[str, Any] = {"step": rules, "args": call.arguments}
+        if step.origin.name != node.name:
+            fields["function"] = step.origin.name
+        if not undo and node.probe is not None:
+            fields["probe"] = node.probe
+        collect = {"step": rules, "function": step.origin.name}
+        return Callee(builder.function_of(step), site.timeout, call.retry, site, fields, collect)
 
     invoked = builder.targets[node.name, undo].invoked
     assert invoked is not None
-    site, timeout = replace(site, external=True, timeout=invoked.wait), invoked.wait + OWN_WORK
+    site, timeout = site._replace(external=True, timeout=invoked.wait), invoked.wait + OWN_WORK
     if invoked.probe and node.external_probe:
-        site = replace(site, probe=Site(node.name, "probe", node.external_probe.name, True, invoked.probe.wait))
+        site = site._replace(probe=Site(node.name, "probe", node.external_probe.name, True, invoked.probe.wait))
         timeout += invoked.probe.wait
         invoked = invoked.replace(voids_key=step.probe_voids_key)
     # The record counts the attempts. The state needs more retries than that, since a throttled call spends none.

@@ -17,6 +17,8 @@ from stepsaga.protocol.wire import StepRules
 Link = StepNode | ParallelNode | LoopNode
 """One part of a chain."""
 
+RESTART = Catcher(error_names(signals.Restart), ROLL_BACK)
+HALTED = error_names(signals.Halted)
 _AFTER_BRANCHES = (
     "$merge([{'halted': ($states.result.halted)[0]}, "
     "{'carry': $states.input.carry, 'index': $states.input.index, 'halted': $states.input.halted}])"
@@ -78,8 +80,8 @@ class Chain:
         return name
 
     def _catchers(self, step: str, then: str) -> list[Catcher]:
-        restart = [Catcher(error_names(signals.Restart), ROLL_BACK)] if self.is_main else []
-        return [*restart, catch_halt([EVERYTHING], self.halt if self._holds_order else then, step, self.depth)]
+        halt = catch_halt([EVERYTHING], self.halt if self._holds_order else then, step, self.depth)
+        return [RESTART, halt] if self.is_main else [halt]
 
     def _step(self, node: StepNode, then: str) -> str:
         builder, call = self.builder, node.compensation
@@ -93,7 +95,7 @@ class Chain:
             give_up_after=node.give_up_after,
             backoff=builder.backoff(call.retry),
         )
-        catchers, final = self._catchers(node.name, then), error_names(signals.Halted)
+        catchers = self._catchers(node.name, then)
         if is_direct(builder, node, undo=True):
             # Unless the order is held, giving up leads to `then` too, which would send the call to review again.
             following = self.block.states[then]
@@ -109,7 +111,7 @@ class Chain:
                 title=title,
                 recorder=then,
                 catchers=catchers,
-                final=final,
+                final=HALTED,
                 rank=rank,
             )
         callee = callee_of(builder, node, call, rules)
@@ -121,7 +123,7 @@ class Chain:
             function=callee.function,
             retry=callee.retry,
             timeout=callee.timeout,
-            final=final,
+            final=HALTED,
         )
         name = self._add("Undo", node.name, state)
         builder.allow_try_later(self.block, name)

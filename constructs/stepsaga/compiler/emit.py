@@ -1,7 +1,6 @@
 """Compiler: the last stage, which writes typed states as States Language. Nothing changes the JSON afterwards."""
 
 import math
-from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
 
@@ -11,7 +10,7 @@ from stepsaga.compiler import states
 from stepsaga.compiler.expressions import INPUT, REDRIVES, REPLY, SECONDS, from_input, is_signal, template
 from stepsaga.compiler.states import COMPLETED, Block, Catcher, Invoke, Json, Retrier, State
 from stepsaga.protocol import signals
-from stepsaga.protocol.operations import WordOperation
+from stepsaga.protocol.operations import SendDeadLetter, WordOperation
 from stepsaga.protocol.wire import quoted
 
 INTEGRATION = "arn:aws:states:::"
@@ -37,37 +36,37 @@ def as_text(definition: Json) -> str:
 
 
 def _block(block: Block, partition: str) -> Json:
-    return {"StartAt": block.start, "States": {name: _state(name, block, partition) for name in _reading_order(block)}}
-
-
-def _reading_order(block: Block) -> Iterator[str]:
-    """Yield the states that can be reached: each path to its end, and then the paths that its errors lead to."""
-    seen = {COMPLETED}
+    """Emit the states that can be reached: each path to its end, and then the paths that its errors lead to."""
+    emitted: Json = {}
     origins = [block.start]
     for origin in origins:
         path = [origin]
         while path:
-            if (name := path.pop()) not in seen:
-                seen.add(name)
-                yield name
+            if (name := path.pop()) != COMPLETED and name not in emitted:
                 state = block.states[name]
-                path += () if _branch_end(state, block) else reversed(state.exits)
-                origins += [catcher.next for catcher in state.catchers] if isinstance(state, states.Catching) else ()
+                if isinstance(state, Invoke):
+                    emitted[name] = _invoke(state, end := _branch_end(state, block), partition)
+                    path += () if end else (state.next,)
+                else:
+                    emitted[name] = _state(state, partition)
+                    path += reversed(state.exits)
+                for catcher in state.catchers if isinstance(state, states.Catching) else ():
+                    origins.append(catcher.next)
+    return {"StartAt": block.start, "States": emitted}
 
 
-def _branch_end(state: State, block: Block) -> states.Succeed | None:
+def _branch_end(state: Invoke, block: Block) -> states.Succeed | None:
     """Return the Succeed state that an invocation stands in for, if it is the last of its branch."""
-    following = block.states.get(state.next) if isinstance(state, Invoke) and not state.waits_for_token else None
+    following = None if state.waits_for_token else block.states.get(state.next)
     return following if isinstance(following, states.Succeed) else None
 
 
-def _state(name: str, block: Block, partition: str) -> Json:
-    state = block.states[name]
-    end = _branch_end(state, block)
+def _state(state: State, partition: str) -> Json:
+    """Emit any state but an invocation."""
     body: Json = {}
     match state:
-        case Invoke():
-            body = _invoke(state, end, partition)
+        case states.Wait():
+            body = {"Type": "Wait", "Seconds": SECONDS, "Next": state.next}
         case states.ExternalTask():
             body = {"Type": "Task", "Resource": _in_partition(state.resource, partition), **state.fields}
             body |= {"TimeoutSeconds": state.timeout, "Output": state.output}
@@ -76,8 +75,6 @@ def _state(name: str, block: Block, partition: str) -> Json:
             body = {"Type": "Parallel", "Branches": branches, "Output": state.output}
         case states.Map():
             body = _map(state, partition)
-        case states.Wait():
-            body = {"Type": "Wait", "Seconds": SECONDS, "Next": state.next}
         case states.Choice():
             choices = [{"Condition": template(condition), "Next": target} for condition, target in state.rules]
             body = {"Type": "Choice", "Choices": choices, "Default": state.default}
@@ -86,15 +83,43 @@ def _state(name: str, block: Block, partition: str) -> Json:
         case states.Fail():
             body = {"Type": "Fail", "Error": state.error, "Cause": state.cause}
     if isinstance(state, states.Catching):
-        start = _start_of_run(state) if isinstance(state, Invoke) else None
-        body["Catch"] = [_catcher(catcher, start) for catcher in state.catchers]
-        body |= {"End": True} if end or state.next == COMPLETED else {"Next": state.next}
-    return {"Comment": _comment(state), **body}
+        body |= {"Catch": _catch(state.catchers, None), "Next": state.next}
+    return {"Comment": state.comment, **body}
 
 
-def _comment(state: State) -> str:
-    if not isinstance(state, Invoke):
-        return state.comment
+def _invoke(state: Invoke, end: states.Succeed | None, partition: str) -> Json:
+    """Emit a Task that names its function's ARN as its resource, so that its result is the function's reply."""
+    start = _start_of_run(state)
+    task: Json = {
+        "Comment": _comment(state),
+        "Type": "Task",
+        "Resource": f"${{{state.function}}}",
+        "Arguments": _event(state, start),
+        "TimeoutSeconds": SECONDS if state.waits_for_token else state.timeout,
+    }
+    if state.waits_for_token:
+        task |= _through_integration(task, f"{INVOKE}.waitForTaskToken", partition, INPUT)
+    elif isinstance(state.operation, SendDeadLetter):
+        # Clients of every release look for the deployment under `Arguments.Payload`.
+        task |= _through_integration(task, INVOKE, partition, template(REPLY))
+    elif end:
+        task["Output"] = end.output("$states.result")
+    task["Retry"] = [{"ErrorEquals": [*each.errors], **_retry_settings(each)} for each in _retriers(state)]
+    task["Catch"] = _catch(state.catchers, start)
+    if end or state.next == COMPLETED:
+        task["End"] = True
+    else:
+        task["Next"] = state.next
+    return task
+
+
+def _through_integration(task: Json, integration: str, partition: str, output: str) -> Json:
+    """Return the fields by which a task reaches its function through a service integration instead."""
+    arguments = {"FunctionName": task["Resource"], "Payload": task["Arguments"]}
+    return {"Resource": _in_partition(integration, partition), "Arguments": arguments, "Output": output}
+
+
+def _comment(state: Invoke) -> str:
     operation = state.operation
     if not (state.opens or operation.settles or operation.binds or operation.ends):
         return state.comment
@@ -108,30 +133,18 @@ def _comment(state: State) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _invoke(state: Invoke, end: states.Succeed | None, partition: str) -> Json:
-    payload = {
-        "call": quoted(state.operation.data()),
-        "state": _start_of_run(state) or INPUT,
-        "redrives": _REDRIVES,
-    }
+def _event(state: Invoke, start: Json | None) -> Json:
+    """Return the template of the Lambda event that `runtime.handler` is given."""
+    event = {"call": quoted(state.operation.data()), "state": start or INPUT, "redrives": _REDRIVES}
     if state.counts_retries:
-        payload["retries"] = template("$states.context.State.RetryCount")
+        event["retries"] = template("$states.context.State.RetryCount")
     if state.names_execution or state.waits_for_token:
-        payload["execution"] = template("$states.context.Execution.Id")
+        event["execution"] = template("$states.context.Execution.Id")
     if state.names_machine:
-        payload["machine"] = template("$states.context.StateMachine.Id")
-    resource, output = INVOKE, end.output(REPLY) if end else template(REPLY)
+        event["machine"] = template("$states.context.StateMachine.Id")
     if state.waits_for_token:
-        payload["token"] = template("$states.context.Task.Token")
-        resource, output = f"{INVOKE}.waitForTaskToken", INPUT
-    return {
-        "Type": "Task",
-        "Resource": _in_partition(resource, partition),
-        "Arguments": {"FunctionName": f"${{{state.function}}}", "Payload": payload},
-        "TimeoutSeconds": SECONDS if state.waits_for_token else state.timeout,
-        "Output": output,
-        "Retry": [{"ErrorEquals": list(each.errors), **_retry_settings(*each[1:])} for each in _retriers(state)],
-    }
+        event["token"] = template("$states.context.Task.Token")
+    return event
 
 
 def _start_of_run(state: Invoke) -> Json | None:
@@ -154,21 +167,27 @@ def _start_of_run(state: Invoke) -> Json | None:
 def _retriers(state: Invoke) -> list[Retrier]:
     if not state.last_retrier.retries:
         return state.patient_retriers
-    caught = filter(is_signal, [error for catcher in state.catchers for error in catcher.errors])
-    decides = isinstance(state.operation, WordOperation) or state.operation.binds
-    final = [*caught, *state.final, *(states.error_names(signals.DecisionFailed) if decides else ())]
-    # The first retrier that matches decides, so this one keeps the last from matching these errors.
-    return [Retrier(tuple(dict.fromkeys(final)), 0), *state.patient_retriers, state.last_retrier]
+    caught = [error for catcher in state.catchers for error in catcher.errors]
+    decides = isinstance(state.operation, WordOperation) or state.operation.binds is not None
+    return [_never_retried(tuple(caught), state.final, decides), *state.patient_retriers, state.last_retrier]
 
 
-@lru_cache(maxsize=256, typed=True)
-def _retry_settings(retries: int, interval: int, backoff: float, max_delay: int | None, jitter: bool) -> Json:
+@lru_cache(maxsize=256)
+def _never_retried(caught: tuple[str, ...], final: tuple[str, ...], decides: bool) -> Retrier:
+    """The first retrier that matches decides, so this one keeps the last from matching these errors."""
+    errors = [*filter(is_signal, caught), *final, *(states.error_names(signals.DecisionFailed) if decides else ())]
+    return Retrier(tuple(dict.fromkeys(errors)), 0)
+
+
+@lru_cache(maxsize=256)
+def _retry_settings(retrier: Retrier) -> Json:
     """Leave out each setting that is the default, and a cap that the delays never reach."""
+    _, retries, interval, backoff, max_delay, jitter = retrier
     written: Json = {"MaxAttempts": retries}
     if interval != 1:
         written["IntervalSeconds"] = interval
     if backoff != 2:
-        written["BackoffRate"] = backoff
+        written["BackoffRate"] = int(backoff) if backoff % 1 == 0 else backoff
     # These are logarithms, because the last of thousands of delays would overflow.
     if max_delay and math.log(interval) + (retries - 1) * math.log(backoff) > math.log(max_delay):
         written["MaxDelaySeconds"] = max_delay
@@ -177,19 +196,22 @@ def _retry_settings(retries: int, interval: int, backoff: float, max_delay: int 
     return written
 
 
-def _catcher(catcher: Catcher, start: Json | None) -> Json:
-    return {"ErrorEquals": list(catcher.errors), "Output": _caught_output(catcher, start), "Next": catcher.next}
+def _catch(catchers: list[Catcher], start: Json | None) -> list[Json]:
+    return [
+        {"ErrorEquals": [*each.errors], "Output": each.output or _caught_input(each, start), "Next": each.next}
+        for each in catchers
+    ]
 
 
-def _caught_output(catcher: Catcher, start: Json | None) -> Any:
-    if catcher.output is not None:
-        return catcher.output
+def _caught_input(catcher: Catcher, start: Json | None) -> Any:
+    """Return the template of the state's input, with what the catcher adds to it."""
     if start:
         # The first state may have failed before it opened the run, and the next one must then be able to.
-        return start | {name: template(expression) for name, expression in catcher.adds.items()}
+        return start | ({catcher.adds[0]: template(catcher.adds[1])} if catcher.adds else {})
     if not catcher.adds:
         return INPUT
-    added = "{" + ",".join([f"'{name}':{expression}" for name, expression in catcher.adds.items()]) + "}"
+    name, expression = catcher.adds
+    added = f"{{'{name}':{expression}}}"
     return template(f"$merge([{added},$states.input])" if catcher.keeps_first else f"$merge([$states.input,{added}])")
 
 

@@ -7,7 +7,7 @@ an expression has single quotes, which need no escaping in JSON.
 from collections.abc import Sequence
 from functools import cache
 
-from stepsaga.compiler.states import Catcher, error_names
+from stepsaga.compiler.states import Catcher
 from stepsaga.protocol import signals
 
 
@@ -41,27 +41,25 @@ def caught(step: str | None, depth: int, is_cut: bool = True) -> str:
         depth: The number of loops around the state.
         is_cut: Whether to shorten the Cause, which may have to fit in another Cause or beside a large payload.
     """
-    place = [f"'step':'{step}'"] if step else []
-    place += ["'index':$states.input.index"] if depth else []
-    if not is_cut:
-        return f"$merge([$states.errorOutput,{{{','.join(place)}}}])" if place else "$states.errorOutput"
-    error = ["'Error':$states.errorOutput.Error", "'Cause':$substring($string($states.errorOutput.Cause),0,3000)"]
-    return f"{{{','.join([*place, *error])}}}"
+    place = (f"'step':'{step}'," if step else "") + ("'index':$states.input.index," if depth else "")
+    if is_cut:
+        return f"$states.errorOutput.{{{place}'Error':Error,'Cause':$substring($string(Cause),0,3000)}}"
+    return f"$merge([$states.errorOutput,{{{place.removesuffix(',')}}}])"
 
 
 def catch_failure(errors: Sequence[str], target: str, step: str | None, depth: int) -> Catcher:
     """Return a catcher that leads to `target` with the error as the input's `error`. See `caught` for the rest."""
-    return Catcher(errors, target, {"error": caught(step, depth, not all(map(is_signal, errors)))})
+    return Catcher(errors, target, ("error", caught(step, depth, not all(map(is_signal, errors)))))
 
 
-def catch_later(pause: str, *errors: type[signals.Signal]) -> Catcher:
+def catch_later(pause: str, error: type[signals.Signal] = signals.Later) -> Catcher:
     """Return the catcher that leads to a state's pause. The handler has put that state's input in its error."""
-    return Catcher(error_names(*errors or [signals.Later]), pause, output=_INPUT_IN_ERROR)
+    return Catcher((error.__name__,), pause, output=_INPUT_IN_ERROR)
 
 
 def catch_halt(errors: Sequence[str], target: str, step: str | None, depth: int) -> Catcher:
     """As `catch_failure`, for a compensation that gives up. The first to do so stays in the input's `halted`."""
-    return Catcher(errors, target, {"halted": caught(step, depth)}, keeps_first=True)
+    return Catcher(errors, target, ("halted", caught(step, depth)), keeps_first=True)
 
 
 @cache

@@ -220,7 +220,7 @@ class Forward:
         builder.sites[name] = callee.site
         own: dict[str, Any] = {"function": callee.function, "timeout": callee.timeout, "final": _REJECTED}
         keep = node.name in self.read_later
-        act = operations.Act(**callee.call, keep=keep, ends=ends)
+        act = operations.Act(**callee.call, keep=keep, ends=ends, reminds_of=self.reminds_of)
         if node.reply_within:
             collect, signal = operations.Collect(**callee.collect, keep=keep, ends=ends), node.interrupting_signal
             if node.interrupted_by:
@@ -234,7 +234,7 @@ class Forward:
             then = check if node.notices else pause
             callback = operations.Callback(node.reply_within, types.schema_of(node.returns), node.is_irreversible)
             act = act.replace(callback=callback, keep=False, ends=None)
-        act, patient = act.replace(reminds_of=self.reminds_of), node.phase != "before"
+        patient = node.phase != "before"
         state = builder.invoke(act, f"Runs {call.name}.", then, catchers, retry=callee.retry, patient=patient, **own)
         state.counts_retries = isinstance(node.step, ParticipantStep) and node.step.options.get("exactly_once", False)
         self.block.states[name] = state
@@ -327,7 +327,7 @@ class Forward:
             "Records the path for the error, after which the attempt's steps are undone.",
             undo,
             [
-                Catcher(error_names(signals.Done), after, {"error": "null"}),
+                Catcher(error_names(signals.Done), after, ("error", "null")),
                 Catcher([EVERYTHING], self.on_failure(node, False)),
             ],
         )

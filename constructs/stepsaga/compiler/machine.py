@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from pydantic_core import to_json
-
 from stepsaga.compiler import history, locking, states
 from stepsaga.compiler.builder import (
     COMPENSATED,
@@ -17,7 +15,7 @@ from stepsaga.compiler.builder import (
     STUCK,
     Builder,
 )
-from stepsaga.compiler.chain import Chain, links
+from stepsaga.compiler.chain import HALTED, RESTART, Chain, links
 from stepsaga.compiler.emit import as_text, emit
 from stepsaga.compiler.expressions import CAUGHT_AS_TEXT, catch_halt, catch_later, template
 from stepsaga.compiler.forward import Forward
@@ -30,7 +28,7 @@ from stepsaga.language import plan
 from stepsaga.language.description import SagaDescription
 from stepsaga.language.plan import Node, StepNode, steps_in
 from stepsaga.protocol import operations, signals, wire
-from stepsaga.protocol.codec import Wire
+from stepsaga.protocol.codec import Wire, find_in
 from stepsaga.protocol.conditions import Predicate
 from stepsaga.protocol.sources import Part, SentInput, StepResult
 from stepsaga.protocol.wire import Placeholder
@@ -113,7 +111,8 @@ def _placeholder(name: str) -> Placeholder:
 
 def _request_size(definition: Json) -> int:
     text = as_text(definition)
-    return len(to_json(text)) + text.count("${") * _SUBSTITUTION_GROWTH + _REST_OF_REQUEST
+    escapes = text.count('"') + text.count("\\")
+    return len(text) + escapes + text.count("${") * _SUBSTITUTION_GROWTH + _REST_OF_REQUEST
 
 
 def _build(builder: Builder, address: wire.Address, retention: int | None) -> tuple[Block, wire.Deployment]:
@@ -123,7 +122,7 @@ def _build(builder: Builder, address: wire.Address, retention: int | None) -> tu
     forward = Forward(builder, machine, on_failure, SEND_LETTER, _read_later(saga))
     start = forward.state_for(forward.sequence(saga.body, wire.Ending(output=saga.output)), saga.body.nodes[0])
     # Looking through every operation is a good part of a large saga's compile time, so it is done once.
-    named = [(state, state.operation.find(_NAMED)) for state in builder.invocations]
+    named = [(state, inside) for state in builder.invocations if (inside := find_in([state.operation], _NAMED))]
     found = [*(each for _, inside in named for each in inside), *(saga.lock.find(_NAMED) if saga.lock else ())]
     deployment = _deployment(builder, address, found).replace(retention=retention)
     machine.start = _open_run(forward, start, deployment)
@@ -179,10 +178,9 @@ def _unfit_for_express(builder: Builder, where: str) -> Iterator[Problem]:
 def _add_main_chain(builder: Builder, machine: Block) -> Callable[[Node, bool], str]:
     """Add the run's compensation chain. Returns the function that finds where a node's failure enters it."""
     saga = builder.plan
-    halt, final = catch_halt([EVERYTHING], SEND_LETTER, None, 0), error_names(signals.Halted)
-    restart = Catcher(error_names(signals.Restart), ROLL_BACK)
+    halt = catch_halt([EVERYTHING], SEND_LETTER, None, 0)
     comment = "Closes the run, once nothing is owed."
-    closing = builder.invoke(operations.Finish(), comment, COMPENSATED, [restart, halt], final=final)
+    closing = builder.invoke(operations.Finish(), comment, COMPENSATED, [RESTART, halt], final=HALTED)
     machine.states[FINISH] = closing
 
     chain = Chain(builder, machine, SEND_LETTER, is_main=True)
@@ -192,7 +190,7 @@ def _add_main_chain(builder: Builder, machine: Block) -> Callable[[Node, bool], 
         tell = Forward(builder, machine, lambda *_: FINISH, SEND_LETTER, frozenset()).notice(notice, FINISH)
         by_rank = [builder.names.new("Confirm rollback")]
         comment = "Goes on once nothing is owed."
-        confirm = builder.invoke(operations.ConfirmUndone(), comment, tell, [restart, halt], final=final)
+        confirm = builder.invoke(operations.ConfirmUndone(), comment, tell, [RESTART, halt], final=HALTED)
         machine.states[by_rank[0]] = confirm
     # A Catch can enter the chain directly only at these ranks. Their states are invocations, which first make the
     # decision to go back, and a failure there leads straight to the dead letter.
@@ -209,7 +207,7 @@ def _add_main_chain(builder: Builder, machine: Block) -> Callable[[Node, bool], 
         rules = [(f"$states.input.rank = {rank}", name) for rank, name in enumerate(by_rank[:-1])]
         machine.states[top] = states.Choice(comment="Enters the chain at that step.", rules=rules, default=by_rank[-1])
     comment = "Decides to go back, and finds the last step that is owed."
-    machine.states[ROLL_BACK] = builder.invoke(operations.RollBack(), comment, top, [halt], final=final)
+    machine.states[ROLL_BACK] = builder.invoke(operations.RollBack(), comment, top, [halt], final=HALTED)
 
     # For each step: the highest rank among the steps before it, and the same with the step itself.
     reach: dict[Node, tuple[int, int]] = {}
@@ -317,4 +315,4 @@ def _read_later(saga: plan.Plan) -> frozenset[str]:
                 readers += [stage.operation for stage in node.stages]
             case plan.LoopNode(items=reader) | plan.GroupNode(binding=reader):
                 readers.append(reader)
-    return frozenset(result.step for reader in readers if reader for result in reader.find(StepResult))
+    return frozenset(result.step for result in find_in(readers, StepResult))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from stepsaga.compiler.emit import as_text, emit
 from stepsaga.compiler.states import Block, states_in
@@ -41,8 +41,7 @@ class ExternalTarget:
     """Whether the control function invokes it. Steps with other timeouts may call one function in both ways."""
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """A state that calls the user's code."""
 
     step: str

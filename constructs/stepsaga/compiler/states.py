@@ -6,11 +6,10 @@ record the external call before it, or to open the run.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from stepsaga.protocol.codec import EMPTY
 from stepsaga.protocol.operations import Operation
 from stepsaga.protocol.wire import Address, Opening
 
@@ -28,7 +27,7 @@ _LONGEST_NAME = 80
 
 def error_names(*signals: type[Exception]) -> tuple[str, ...]:
     """Return the names by which Step Functions knows these signals."""
-    return tuple(signal.__name__ for signal in signals)
+    return tuple([signal.__name__ for signal in signals])
 
 
 class StateNames:
@@ -67,15 +66,15 @@ class Catcher(NamedTuple):
 
     errors: Sequence[str]
     next: str
-    adds: Mapping[str, str] = EMPTY
-    """Fields to add to the input, each given as a JSONata expression."""
+    adds: tuple[str, str] | None = None
+    """The name of a field to add to the input, and its JSONata expression."""
     keeps_first: bool = False
-    """A field that the input already has is not replaced."""
+    """If the input already has that field, it is not replaced."""
     output: Any = None
     """What to pass on in place of the input."""
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class State:
     """Any state. Its `comment` tells someone who reads the definition what it does."""
 
@@ -97,7 +96,7 @@ class Block:
     """Where runs can be parked: the state by which the block ends when it must wait."""
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class _WithNext(State):
     next: str
 
@@ -106,14 +105,14 @@ class _WithNext(State):
         return (self.next,)
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Catching(_WithNext):
     """A state that can catch errors: a Task, a Parallel or a Map."""
 
     catchers: list[Catcher]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Invoke(Catching):
     """A Task that has one of our own functions perform an operation."""
 
@@ -125,7 +124,7 @@ class Invoke(Catching):
     """For the errors that spend none of the user's attempts."""
     last_retrier: Retrier
     """For every other error, except those in `final` and the signals that a catcher names."""
-    final: Sequence[str]
+    final: tuple[str, ...]
     waits_for_token: bool = False
     """The state hands over a task token, and waits for the `seconds` in its input in place of `timeout`."""
     counts_retries: bool = False
@@ -138,7 +137,7 @@ class Invoke(Catching):
     """Set in the first state, whose input is the execution's."""
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class ExternalTask(Catching):
     """A Task that calls an existing Lambda or an AWS service."""
 
@@ -149,13 +148,13 @@ class ExternalTask(Catching):
     output: Json
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Parallel(Catching):
     branches: list[Block]
     output: Any
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Map(Catching):
     """A Map over the item numbers that the state before it listed."""
 
@@ -165,12 +164,12 @@ class Map(Catching):
     output: Any
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Wait(_WithNext):
     """A wait for the `seconds` that the state before it gave."""
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Choice(State):
     rules: list[tuple[str, str]]
     """Pairs of a JSONata condition and the state that it leads to."""
@@ -181,7 +180,7 @@ class Choice(State):
         return (*(target for _, target in self.rules), self.default)
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Succeed(State):
     """The end of a branch. An invocation that leads here ends the branch itself, which saves a transition."""
 
@@ -189,7 +188,7 @@ class Succeed(State):
     """Gives the branch's output, from an expression for what reached its end."""
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Fail(State):
     error: str
     cause: str

@@ -91,7 +91,7 @@ class Meter(Interceptor):
         return execution
 
     def deliver(self, invocation: TaskInvocation, proceed: Proceed[TaskInvocation, Any]) -> Any:
-        began, is_lambda = self.runner.clock.now, ":lambda:" in invocation.resource
+        began, is_lambda = self.runner.clock.now, not invocation.is_direct or ":lambda:" in invocation.resource
         try:
             return proceed(invocation)
         except TaskError:

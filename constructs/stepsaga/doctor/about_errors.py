@@ -1,7 +1,16 @@
 """Doctor: the assumptions about which errors reach Retry and Catch, and under which names."""
 
 from stepsaga.doctor.assumption import Assumption, Judgment
-from stepsaga.doctor.definition import CALL, CALL_WITH_CATCH_ALL, CALLBACK, CAUGHT, EVERYTHING, RETRIED, TOO_LARGE
+from stepsaga.doctor.definition import (
+    CALL,
+    CALL_BY_ARN,
+    CALL_WITH_CATCH_ALL,
+    CALLBACK,
+    CAUGHT,
+    EVERYTHING,
+    RETRIED,
+    TOO_LARGE,
+)
 from stepsaga.doctor.probes import Observation, Probes
 from stepsaga.doctor.waiting import Inconclusive
 
@@ -16,7 +25,7 @@ def _called(seen: Observation) -> Observation:
 
 
 def _error_names(probes: Probes) -> Judgment:
-    seen = _called(probes.run(CALL, {"raise": RETRIED}, {"raise": CAUGHT}))
+    seen = _called(probes.run(CALL_BY_ARN, {"raise": RETRIED}, {"raise": CAUGHT}))
     return len(seen.calls) == 2 and seen.output.get("catcher") == CAUGHT, str(seen)
 
 
@@ -26,7 +35,7 @@ def _callback_error_names(probes: Probes) -> Judgment:
 
 
 def _crash(probes: Probes) -> Judgment:
-    seen = _called(probes.run(CALL, {"exit": 1}))
+    seen = _called(probes.run(CALL_BY_ARN, {"exit": 1}))
     return seen.output.get("catcher") == EVERYTHING, str(seen)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 State = dict[str, Any]
 
 CALL = "Call"
+CALL_BY_ARN = "Call by the function's ARN"
 CALL_WITH_CATCH_ALL = "Call with only a catch-all"
 CALL_WITH_CONTEXT = "Call with the context"
 GUARDED_CALL = "Call behind a timeout expression"
@@ -32,7 +33,7 @@ def definition(function: str, *, express: bool) -> State:
     """Return the definition of one of the two state machines.
 
     Args:
-        function: The name of the Lambda function that its tasks call.
+        function: The ARN of the Lambda function that its tasks call.
         express: Whether it is for the Express machine, which cannot have callbacks or a Distributed Map.
     """
     context = {"redrives": f"{{% {REDRIVES} %}}", "entered": f"{{% {ENTERED} %}}", "now": "{% $millis() %}"}
@@ -49,7 +50,8 @@ def definition(function: str, *, express: bool) -> State:
         guard = f'{{% {REDRIVES} = 0 and $states.input.allowed ? {_TASK_SECONDS} : $error("stale claim") %}}'
         retrier = {"ErrorEquals": [RETRIED], "MaxAttempts": 1, "IntervalSeconds": 1}
         states |= {
-            CALL: {**_task(function, [CAUGHT, TOO_LARGE, EVERYTHING]), "Retry": [retrier]},
+            CALL: _task(function, [TOO_LARGE, EVERYTHING]),
+            CALL_BY_ARN: {**_by_arn(_task(function, [CAUGHT, EVERYTHING])), "Retry": [retrier]},
             CALL_WITH_CATCH_ALL: _task(function, [EVERYTHING]),
             GUARDED_CALL: {**_task(function, [EVERYTHING]), "TimeoutSeconds": guard},
             CALLBACK: _callback(function, _END),
@@ -83,6 +85,12 @@ def _task(function: str, catches: list[str], then: str = _END, **payload: Any) -
         ],
         "Next": then,
     }
+
+
+def _by_arn(task: State) -> State:
+    """A saga calls its own functions in this way, and the user's through the integration."""
+    function, event = task["Arguments"]["FunctionName"], task["Arguments"]["Payload"]
+    return {**task, "Resource": function, "Arguments": event, "Output": {"result": "{% $states.result %}"}}
 
 
 def _callback(function: str, then: str) -> State:

@@ -69,8 +69,8 @@ def template(name: str, *, logs: bool) -> Json:
             Environment={"Variables": {"TABLE": {"Ref": "Table"}}},
         ),
         "MachineRole": _role(f"{name}-machines", "states", machines_may),
-        "Standard": _machine(name, "STANDARD", function=name),
-        "Express": _machine(f"{name}-express", "EXPRESS", function=name),
+        "Standard": _machine(name, "STANDARD"),
+        "Express": _machine(f"{name}-express", "EXPRESS"),
     }
     if logs:
         resources["Logs"] = _resource("Logs::LogGroup", LogGroupName=log_group_name(name), RetentionInDays=1)
@@ -118,11 +118,12 @@ def _role(name: str, service: str, statements: list[Json]) -> Json:
     )
 
 
-def _machine(name: str, kind: str, function: str) -> Json:
+def _machine(name: str, kind: str) -> Json:
     return _resource(
         "StepFunctions::StateMachine",
         StateMachineName=name,
         StateMachineType=kind,
-        DefinitionString=json.dumps(definition(function, express=kind == "EXPRESS")),
+        DefinitionString=json.dumps(definition("${Function}", express=kind == "EXPRESS")),
+        DefinitionSubstitutions={"Function": {"Fn::GetAtt": ["Function", "Arn"]}},
         RoleArn={"Fn::GetAtt": ["MachineRole", "Arn"]},
     )

@@ -52,6 +52,7 @@ class TaskInvocation:
         state: The name of the state.
         resource: The state's `Resource`.
         arguments: The state's `Arguments`, evaluated. They must be left as they are.
+        event: The Lambda event, if the state invokes one of our functions.
         input: The state's input.
         index: The item of each loop that the state is in.
         site: The step and the role that the state calls, or None for a state of the control function.
@@ -82,9 +83,12 @@ class TaskInvocation:
         self.arguments = arguments
         self.site = site = compiled.sites.get(state)
         self.is_direct = site is not None and site.is_direct
-        self._function = None if self.is_direct else payloads.invoked_function(compiled, arguments)
+        self._function: Function | None = None
+        self.event: dict[str, Any] = {}
+        if not self.is_direct:
+            self._function, self.event = payloads.function_and_event(compiled, resource, arguments)
         self.timeout = compiled.timeouts[state]
-        self.input = execution.task_input if self.is_direct else payloads.state_input(arguments)
+        self.input = execution.task_input if self.is_direct else self.event["state"]
         self.index = positions(self.input.get("index", ""))
         self.fault: Fault | None = None
         self.is_stray = False
@@ -98,7 +102,7 @@ class TaskInvocation:
     @property
     def step(self) -> str:
         """The step that the state belongs to, or an empty string."""
-        return self.site.step if self.site else payloads.step_served(self.arguments)
+        return self.site.step if self.site else payloads.step_served(self.event)
 
     @property
     def time_left(self) -> float:
@@ -132,12 +136,12 @@ class TaskInvocation:
             raise _lambda_error(type(error).__name__, str(error)) from None
         finally:
             del backend.handling[thread]
-        if function and backend.trusts_replies and reply.keys() == _ONLY_THE_CARRY:
-            return Verbatim(Payload=reply, StatusCode=200)
-        return {"Payload": reply, "StatusCode": 200} if ":lambda:invoke" in self.resource else reply
+        if ":lambda:invoke" in self.resource:
+            return {"Payload": reply, "StatusCode": 200}
+        return Verbatim(reply) if function and backend.trusts_replies and reply.keys() == _ONLY_THE_CARRY else reply
 
     def _handle(self, function: Function) -> Any:
-        event, known, stack = self.arguments["Payload"], self.release.operations, self._backend.stack
+        event, known, stack = self.event, self.release.operations, self._backend.stack
         operation = known.get(self.state) or known.setdefault(self.state, read_operation(event))
         code = Code(function.participant, function.needs.get)
         if stack is None:

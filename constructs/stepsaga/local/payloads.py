@@ -9,27 +9,23 @@ from stepsaga.protocol.sources import CurrentFailure, Part
 from stepsaga.serialization.shapes import dig
 
 
-def invoked_function(compiled: Compiled, arguments: Any) -> Function:
-    """Return the participant's or the control function that a task with these arguments invokes."""
-    return compiled.functions[arguments["FunctionName"].removeprefix("${").removesuffix("}")]
+def function_and_event(compiled: Compiled, resource: str, arguments: Any) -> tuple[Function, dict[str, Any]]:
+    """Return the participant's or the control function that a task invokes, and the Lambda event that it sends."""
+    is_wrapped = ":lambda:invoke" in resource
+    placeholder, event = (arguments["FunctionName"], arguments["Payload"]) if is_wrapped else (resource, arguments)
+    return compiled.functions[placeholder.removeprefix("${").removesuffix("}")], event
 
 
-def state_input(arguments: Any) -> dict[str, Any]:
-    """Return the state's input, which a task passes on to one of our functions."""
-    given: dict[str, Any] = arguments["Payload"]["state"]
-    return given
-
-
-def step_served(arguments: Any) -> str:
+def step_served(event: dict[str, Any]) -> str:
     """Return the name of the step that an invocation of the control function works for, or an empty string."""
-    call = arguments["Payload"]["call"]
+    call = event["call"]
     name: str = (call.get("external") or call.get("settles") or call).get("step", {}).get("name", "")
     return name
 
 
 def receive_served(state: dict[str, Any]) -> str | None:
     """Return the name of the `receive` whose signal a state of a definition looks for, if it does."""
-    call = dig(state, ["Arguments", "Payload", "call"])
+    call = dig(state, ["Arguments", "call"])
     return call["name"] if isinstance(call, dict) and call.get("op") == Receive.tag else None
 
 

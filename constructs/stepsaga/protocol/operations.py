@@ -122,7 +122,7 @@ class Act(StepOperation, tag="act"):
     """Claim a step, run its action and record the outcome."""
 
     function: str = ""
-    """The name under which the participant knows the step."""
+    """The name under which the participant knows the step, if the saga gives it another."""
     existing: LambdaCall | None = None
     """What to call in place of a participant's function."""
     args: Mapping[str, Source] = EMPTY

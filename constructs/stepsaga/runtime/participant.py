@@ -39,7 +39,7 @@ class _Functions(Callee):
     """The Python functions of a participant's step."""
 
     def __init__(self, operation: Act | Undo, invocation: Invocation) -> None:
-        step = invocation.code.step(operation.function)
+        step = invocation.code.step(operation.function or operation.step.name)
         self._operation, self._invocation, self._code = operation, invocation, step.functions
         self._retry = (step.policy if isinstance(operation, Act) else step.functions.compensation_policy).retry
         self.lease = invocation.lease

@@ -60,7 +60,7 @@ def offer_signal(run: FaultedRun, invocation: TaskInvocation) -> None:
     if place in run.receiving or journal.read_items(mark_name(node.name, index))[0]:
         return
     run.receiving.add(place)
-    operation = Receive.parse(invocation.arguments["Payload"]["call"])
+    operation = Receive.parse(invocation.event["call"])
     begun = ReceiveBegun(run, node, label, operation.within)
     if run.scenario is None:
         is_sent = node.signal in run.replies
