@@ -22,7 +22,9 @@ def exports(package: str, modules: Sequence[str]) -> Callable[[str], Any]:
         if f"{package}.{name}".removeprefix("stepsaga.") in modules:
             return import_module(f"{package}.{name}")
         imported = (import_module(f"stepsaga.{module}") for module in modules)
-        return next(getattr(module, name) for module in imported if hasattr(module, name))
+        value = next(getattr(module, name) for module in imported if hasattr(module, name))
+        setattr(sys.modules[package], name, value)  # As an ordinary import would, so that it is looked for only once.
+        return value
 
     return find
 
