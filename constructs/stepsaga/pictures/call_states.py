@@ -5,7 +5,7 @@ A step inside a `for_each` has one box for all of its items, so their states are
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -67,7 +67,7 @@ def summarize(instances: Iterable[tuple[Instance, State, int]], stubbed: Set[Cal
         instances: For each item of each call, its identity, its state and its number of attempts.
         stubbed: The calls that a stub answered in a local run.
     """
-    counts: dict[CallId, Counter[State]] = defaultdict(Counter)
+    counts: dict[CallId, dict[State, int]] = defaultdict(lambda: defaultdict(int))
     attempts_outside_loops: dict[CallId, int] = {}
     for (step, role, index), state, attempts in instances:
         counts[step, role][state] += 1

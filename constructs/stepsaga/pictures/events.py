@@ -112,20 +112,23 @@ def _recorded(run: Run, step: StepRun, is_callback: bool, is_postponed: bool) ->
             yield replace(event, role="reply", text="waiting for a reply")
         elif event.state != "waiting":
             yield replace(event, role="reply") if is_callback and event.state == "done" else event
-    undo = replace(base, role="compensation")
-    compensations = _compensations(undo, step, run.settled)
-    yield from _polls(
-        replace(undo, at=min((event.at for event in compensations), default=inf), timed=False), undo_polls
-    )
-    for event in compensations:
-        if not is_postponed or event.state != "running":
-            yield event
-        elif not undo_polls:
-            yield replace(event, state="waiting", text=_POSTPONED)
+    if step.compensation_attempts or step.compensated_at or step.notes:
+        yield from _recorded_undo(replace(base, role="compensation"), step, run.settled, undo_polls, is_postponed)
     for note in step.notes:
         if note.kind not in _FAILURE_NOTE.values():
             text = f"{note.kind}: {note.text}"
             yield Event(note.at.timestamp(), step.step, step.index, "note", "note", text, kind=note.kind)
+
+
+def _recorded_undo(base: Event, step: StepRun, settled: bool, polls: int, is_postponed: bool) -> Iterator[Event]:
+    compensations = _compensations(base, step, settled)
+    if polls:
+        yield from _polls(replace(base, at=min((event.at for event in compensations), default=inf), timed=False), polls)
+    for event in compensations:
+        if not is_postponed or event.state != "running":
+            yield event
+        elif not polls:
+            yield replace(event, state="waiting", text=_POSTPONED)
 
 
 def _polls(like: Event, count: int) -> list[Event]:
@@ -172,8 +175,9 @@ def _compensations(base: Event, step: StepRun, settled: bool) -> list[Event]:
 
 def _without_outcome(like: Event, count: int) -> list[Event]:
     """Return one event for the attempts that crashed or timed out, or whose failure the journal has dropped."""
-    text = f"{counted(count, 'attempt')} with no outcome on record"
-    return [replace(like, text=text, timed=False, kind=str(count))] if count > 0 else []
+    if count <= 0:
+        return []
+    return [replace(like, text=f"{counted(count, 'attempt')} with no outcome on record", timed=False, kind=str(count))]
 
 
 def state_of(outcome: Outcome) -> tuple[State, str]:
@@ -188,8 +192,19 @@ def _seen(attempt: Attempt) -> Event:
     at = attempt.started if attempt.ended is None else attempt.ended
     took = at - attempt.started
     kind = type(attempt.error).__name__ if attempt.error else attempt.outcome
-    event = Event(at, attempt.step, attempt.index, attempt.role, state, text, fault, took, True, _data(attempt), kind)
-    return replace(event, stand_in=attempt.stand_in)
+    return Event(
+        at,
+        attempt.step,
+        attempt.index,
+        attempt.role,
+        state,
+        text,
+        fault,
+        took,
+        data=_data(attempt),
+        kind=kind,
+        stand_in=attempt.stand_in,
+    )
 
 
 def _data(attempt: Attempt) -> dict[str, Any]:

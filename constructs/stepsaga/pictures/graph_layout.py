@@ -19,7 +19,7 @@ _NAME_LETTER, _NOTE_LETTER = 7.9, 6.7
 _MOST_LETTERS = 56
 _MOST_LETTERS_IF_NARROW = 36
 _MIN_BOX_WIDTH = 156
-_ROW_HEIGHT = 16
+ROW_HEIGHT = 16
 _PAD = 14
 _GAP = 24
 _COMPENSATION_GAP = 36
@@ -80,13 +80,14 @@ class Block:
 
 
 def _width(text: str, letter: float = _NOTE_LETTER) -> int:
-    return ceil(letter * sum(2 if east_asian_width(c) in "WF" else 1 for c in text))
+    kinds = [] if text.isascii() else list(map(east_asian_width, text))
+    return ceil(letter * (len(text) + kinds.count("W") + kinds.count("F")))  # These two kinds take two columns.
 
 
 def _width_needed(box: Box) -> int:
     """Return the width that the box's text needs. It is even, so that the box can be centred on a whole pixel."""
-    notes = [*box.notes, str(box.call_state or "")]
-    return 2 * ceil(max(_width(box.name, _NAME_LETTER), *map(_width, notes)) / 2 + _PAD)
+    widest = max(_width(box.name, _NAME_LETTER), _width(str(box.call_state or "")), *map(_width, box.notes))
+    return 2 * ceil(widest / 2 + _PAD)
 
 
 class Layout:
@@ -137,7 +138,7 @@ class Layout:
         if call and self._states is not None:
             call_state = self._states.get(call, NOT_RUN)
         shown = [row for note in notes for row in wrap(shortened(note, _MOST_LETTERS), self._letters)]
-        height = 30 + _ROW_HEIGHT * (len(shown) + bool(call_state))
+        height = 30 + ROW_HEIGHT * (len(shown) + bool(call_state))
         tip = "; ".join([name, *notes])
         return Box(0, 0, 0, height, kind, shortened(name, self._letters), shown, tip, call, call_state)
 
@@ -184,7 +185,7 @@ def _step(boxes: list[Box], action_width: int, undo_width: int, wide: bool) -> B
     for undo in boxes[1:]:
         if wide:
             undo.x, undo.width, undo.height = half + _COMPENSATION_GAP, undo_width, action.height
-            undo.inset = _ROW_HEIGHT * len(action.notes) // 2
+            undo.inset = ROW_HEIGHT * len(action.notes) // 2
             block.lines.append(("undo", f"M{half} {action.height // 2}h{_COMPENSATION_GAP}"))
             block.right = undo.x + undo.width
         else:

@@ -31,7 +31,7 @@ class Pool:
         """Store the tree, and return the number under which the page's script finds it."""
         number = self._numbers.get(tree)
         if number is None:
-            self._entries.append(tree if isinstance(tree, str) else [self.add(part) for part in tree])
+            self._entries.append(tree if isinstance(tree, str) else list(map(self.add, tree)))
             number = self._numbers[tree] = len(self._entries) - 1
         return number
 
@@ -50,9 +50,8 @@ def format_value(value: Any) -> str:
         text = value if isinstance(value, str) else to_json(value, indent=2, fallback=repr).decode()
     except ValueError:  # The run may have failed because this value is not JSON, and the page must still show it.
         text = repr(value)
-    rest = len(text) - _LONGEST_VALUE
-    cut = [f"… and {rest:,} more characters"] if rest > 0 else []
-    return "\n".join([*map(plain, text[:_LONGEST_VALUE].split("\n")), *cut])
+    shown, rest = "\n".join(map(plain, text[:_LONGEST_VALUE].split("\n"))), len(text) - _LONGEST_VALUE
+    return f"{shown}\n… and {rest:,} more characters" if rest > 0 else shown
 
 
 def timeline_section(heading: str, narrator: Narrator, events: Sequence[Event]) -> Tree:

@@ -39,16 +39,17 @@ def run_page_values(run: Run, command: Command | None, links: Sequence[tuple[str
     sections = pool.add(tuple(timeline_section(heading, narrator, events) for heading, events in parts))
     values = {"Input": run.input} | ({} if run.shown_output is None else {"Output": run.shown_output})
     values |= {"Metadata": run.metadata} if run.metadata else {}
+    title = headline(run)
     return {
         "run": run,
-        "headline": headline(run),
+        "headline": title,
         "started": describe_start(run),
         "ending": describe_ending(run),
         "hints": hints_for(run, command),
         "links": links,
         "owed": owed_steps(run),
         "values": {name: format_value(value) for name, value in values.items()},
-        "graphs": graphs_for_page(run.outline, call_states(run), headline(run)),
+        "graphs": graphs_for_page(run.outline, call_states(run), title),
         "data": pool.packed(timeline=sections),
     }
 
