@@ -83,8 +83,9 @@ class Prices(_Table):
             path: A TOML file. The built-in table is the default, and supplies the prices that a file leaves out.
         """
         path = path or BUILT_IN
-        given = _read(Path(path))
-        for name, table in _read(BUILT_IN).items():
+        built_in = _read(BUILT_IN)
+        given = built_in if path == BUILT_IN else _read(Path(path))
+        for name, table in built_in.items():
             if isinstance(table, dict) and isinstance(given.setdefault(name, {}), dict):
                 given[name] = table | given[name]
         try:

@@ -31,26 +31,33 @@ STORED_OVERHEAD = 100
 
 def size_of(value: Any) -> int:
     """Return the bytes that DynamoDB counts for an attribute's value."""
-    if isinstance(value, str):  # Most values are text, and a `match` takes twice as long to tell.
+    # The kinds are in the order of how common they are, and a `match` takes twice as long to tell them apart.
+    if isinstance(value, str):
         return len(value.encode())
-    match value:
-        case bytes():
-            return len(value)
-        case None | bool():
-            return 1
-        case int():
-            return math.ceil(len(str(abs(value)).strip("0")) / 2) + 1
-        case dict():
-            return 3 + sum(size_of(name) + size_of(inner) + 1 for name, inner in value.items())
-    return 3 + sum(size_of(inner) + 1 for inner in value)
+    if value is None or isinstance(value, bool):
+        return 1
+    if isinstance(value, int):
+        return (len(str(abs(value)).strip("0")) + 1) // 2 + 1
+    if isinstance(value, bytes):
+        return len(value)
+    if isinstance(value, dict):
+        return 3 + len(value) + _attributes_size(value)
+    return 3 + len(value) + sum(map(size_of, value))
+
+
+def _attributes_size(attributes: Item) -> int:
+    texts, size = list(attributes), 0
+    for value in attributes.values():
+        if isinstance(value, str):  # Most values are text, which is quicker to measure in one piece.
+            texts.append(value)
+        else:
+            size += size_of(value)
+    return size + size_of("".join(texts))
 
 
 def item_size(partition: str, name: str, item: Item | None) -> int:
     """Return the bytes of an item as the journal stores it, with its key and compressed."""
-    if item is None:
-        return 0
-    attributes = {"pk": partition, "sk": name, **packed(name, item)}
-    return size_of("".join(attributes)) + sum(map(size_of, attributes.values()))
+    return 0 if item is None else _attributes_size({"pk": partition, "sk": name, **packed(name, item)})
 
 
 def write_units(size: int) -> int:
@@ -63,6 +70,25 @@ def _read_units(size: int) -> int:
 
 def _index_entry(item: Item | None) -> Item | None:
     return {"listed": item["listed"], "due": item["due"]} if item and "listed" in item else None
+
+
+class _Change:
+    """What it costs to put one item in the place of another. Either may be absent."""
+
+    def __init__(self, partition: str, name: str, old: Item | None, new: Item | None) -> None:
+        old_size, new_size = item_size(partition, name, old), item_size(partition, name, new)
+        self.write_units = write_units(max(old_size, new_size))
+        self.added_bytes = _stored(new_size) - _stored(old_size)
+        self.index_write_units = 0
+        if (before := _index_entry(old)) != (after := _index_entry(new)):
+            # A changed index key is a delete and a put.
+            deleted, put = item_size(partition, name, before), item_size(partition, name, after)
+            self.index_write_units = sum(write_units(size) for size in (deleted, put) if size)
+            self.added_bytes += _stored(put) - _stored(deleted)
+
+
+def _stored(size: int) -> int:
+    return size + STORED_OVERHEAD if size else 0
 
 
 class StoreMeter(Interceptor):
@@ -127,33 +153,28 @@ class StoreMeter(Interceptor):
         factor = 2 if is_transaction else 1
         self._request(slowness=factor)
         olds = proceed(ReadItems([(partition, write.name) for write in writes]))
+        changes = [_Change(partition, name, old, new) for (name, _, new), old in zip(writes, olds, strict=True)]
         # Units are due whether or not the conditions hold, and a bare condition check is billed as a write.
-        for (name, _, new), old in zip(writes, olds, strict=True):
-            larger = max(item_size(partition, name, old), item_size(partition, name, new))
-            self._usage.write_units += factor * write_units(larger)
+        for change in changes:
+            self._usage.write_units += factor * change.write_units
         # The user's own writes are not ours to count, but the transaction doubles them. Each is taken as 1 KB.
         self._usage.write_units += len(effects)
         proceed(request)
-        for (name, _, new), old in zip(writes, olds, strict=True):
-            if new is not None:
-                self._replaced(partition, name, old, new)
+        for change, write in zip(changes, writes, strict=True):
+            if write.item is not None:
+                self._applied(change)
 
     def _delete(self, request: DeleteItems, proceed: Proceed[StoreRequest, Any]) -> None:
         """A delete is always a transaction, of its items and its guard."""
         partition, names = request.partition, list(dict.fromkeys([*request.names, request.guard.name]))
         self._request(slowness=2)
-        olds = dict(zip(names, proceed(ReadItems([(partition, name) for name in names])), strict=True))
-        self._usage.write_units += sum(2 * write_units(item_size(partition, name, old)) for name, old in olds.items())
+        olds = proceed(ReadItems([(partition, name) for name in names]))
+        changes = {name: _Change(partition, name, old, None) for name, old in zip(names, olds, strict=True)}
+        self._usage.write_units += sum(2 * change.write_units for change in changes.values())
         proceed(request)
         for name in request.names:
-            self._replaced(partition, name, olds[name], None)
+            self._applied(changes[name])
 
-    def _replaced(self, partition: str, name: str, old: Item | None, new: Item | None) -> None:
-        before, after = _index_entry(old), _index_entry(new)
-        if before != after:
-            # A changed index key is a delete and a put.
-            entries = filter(None, (before, after))
-            self._usage.index_write_units += sum(write_units(item_size(partition, name, entry)) for entry in entries)
-        for sign, item in ((-1, old), (-1, before), (1, new), (1, after)):
-            if item:
-                self._usage.table_bytes += sign * (item_size(partition, name, item) + STORED_OVERHEAD)
+    def _applied(self, change: _Change) -> None:
+        self._usage.index_write_units += change.index_write_units
+        self._usage.table_bytes += change.added_bytes
