@@ -5,7 +5,6 @@ This module knows how to write safely. The rules about what may be written are i
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from stepsaga.errors import SagaError, UnknownRun
@@ -93,7 +92,7 @@ class Journal:
         """The texts of `item:` references that are already known."""
         self.stored_apart: dict[str, str | None] = {}
         """What this journal stored without a look at the header: items with their versions, and objects with None."""
-        self._stored_state: str | None = None
+        self._last_stored: Header | None = None
 
     def refresh(self) -> Header:
         """Bring the header up to date, by storing it if it has unsaved changes and otherwise by reading it."""
@@ -115,10 +114,10 @@ class Journal:
             from stepsaga.journal.tombstones import refuse_erased  # That module builds on this one.
 
             refuse_erased(self, header)
-        self.header = self.join(header) if self.join else header
-        self._stored_state = header.state if header.v else None
-        self.unsaved = is_unsaved(header, self.header)
-        return self.header
+        joined = self.header = self.join(header) if self.join else header
+        self._last_stored = header if header.v else None
+        self.unsaved = header.v is None or joined is not header
+        return joined
 
     def _adopt(self, item: Item | None) -> Header:
         if item is None:
@@ -180,7 +179,7 @@ class Journal:
 
     def records(self) -> list[Record]:
         """Read every step record of the run. Our own functions may not have room for them, and use `journal.survey`."""
-        return list(self.query(Record, "step#").values())
+        return list(map(Record.parse, self.query_items("step#").values()))
 
     def write(
         self,
@@ -215,7 +214,8 @@ class Journal:
             writes.append(Write(name, stored.v, item))
         header = header or (self.header if self.unsaved else None)
         if header:
-            item = {**header.item(), **header.place_in_index(self.saga), "v": version}
+            item = header.item()
+            item.update(header.place_in_index(self.saga), v=version)
             writes.append(Write(HEADER, self.header.v, item))
         elif guarded:
             writes.append(Write(HEADER, self.header.v))
@@ -224,7 +224,10 @@ class Journal:
         for record in unchanged:
             writes.append(Write(record.name, record.v))
         try:
-            self._commit(writes, version, effects)
+            if self.header.renames:
+                self._commit_renamed(writes, version, effects)
+            else:
+                commit(self.environment.store, self.partition, writes, version, effects)
         except Conflict as conflict:
             if HEADER in conflict.found:
                 self._adopt(conflict.found[HEADER])
@@ -233,18 +236,17 @@ class Journal:
             stored.v = version
         if header:
             self.header, self.unsaved = header.replace(v=version), False
-            if (state := header.state) != self._stored_state:
-                self._stored_state = state
+            if self._last_stored is None or header.state != self._last_stored.state:
                 self.state_changes.append(header)
+            self._last_stored = header
 
-    def _commit(self, writes: Sequence[Write], version: str, effects: Sequence[Item]) -> None:
-        store = self.environment.store
-        if not (renames := self.header.renames):
-            return commit(store, self.partition, writes, version, effects)
+    def _commit_renamed(self, writes: Sequence[Write], version: str, effects: Sequence[Item]) -> None:
+        """Commit the writes of a moved run, whose items are stored under the names that they first had."""
+        store, renames = self.environment.store, self.header.renames
         stored, current = to_stored(renames), to_current(renames)
         translated = [Write(stored.item_name(name), expected, stored.item(item)) for name, expected, item in writes]
         try:
-            return commit(store, self.partition, translated, version, effects)
+            commit(store, self.partition, translated, version, effects)
         except Conflict as conflict:
             raise Conflict({current.item_name(n): current.item(item) for n, item in conflict.found.items()}) from None
 
@@ -316,10 +318,12 @@ class Journal:
     def store_apart(self, name: str, **attributes: Any) -> None:
         """Store an item unless it exists. This needs no header, so it can come before a new run's."""
         version = self.environment.token()
-        with suppress(Conflict):
-            writes = [Write(name, None, ValueItem(v=version, **attributes).item())]
+        writes = [Write(name, None, ValueItem(v=version, **attributes).item())]
+        try:
             commit(self.environment.store, self.partition, writes, version)
-            self.stored_apart[name] = version
+        except Conflict:
+            return
+        self.stored_apart[name] = version
 
     def fetch(self, value: str) -> str:
         """Return the JSON text of a stored value, following it if it is a reference."""
@@ -345,11 +349,6 @@ class Journal:
             if header is None or "erased_at" in header:
                 raise UnknownRun(f"run {self.run!r} has been erased") from None
             raise
-
-
-def is_unsaved(stored: Header, joined: Header) -> bool:
-    """Return whether the next write must store the header, because it is new or was changed on joining the run."""
-    return stored.v is None or joined is not stored
 
 
 def was_applied(conflict: Conflict, version: str) -> bool:

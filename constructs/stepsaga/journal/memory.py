@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 
 from stepsaga.protocol.store import Conflict, EffectRefused, Entry, Item, Window, Write
 
@@ -42,9 +43,10 @@ class MemoryStore:
         self, partition: str, prefix: str, after: str = "", limit: int | None = None, backward: bool = False
     ) -> dict[str, Item]:
         names = self._names.get(partition, [])
-        start, end = bisect_left(names, prefix), bisect_right(names, prefix, key=lambda name: name[: len(prefix)])
+        start, end = bisect_left(names, prefix), bisect_right(names, prefix, key=itemgetter(slice(len(prefix))))
         found = range(start, end)[::-1] if backward else range(max(start, bisect_right(names, after)), end)
-        return {names[i]: self.partitions[partition][names[i]] for i in found[:limit]}
+        items = self.partitions.get(partition, {})
+        return {names[i]: items[names[i]] for i in found[:limit]}
 
     def write(self, partition: str, writes: Sequence[Write], effects: Sequence[Item] = ()) -> None:
         items = self.partitions.get(partition, {})

@@ -95,13 +95,10 @@ class Values:
         if len(text) > _CARRIED_BYTES:
             return
         self.carried[name] = text
-        sizes = {key: len(key) + len(value.encode()) for key, value in self.carried.items()}
-        excess = sum(sizes.values()) - _CARRIED_BYTES
-        for oldest, size in sizes.items():
-            if excess <= 0:
-                break
-            del self.carried[oldest]
-            excess -= size
+        excess = sum(map(len, self.carried)) + len("".join(self.carried.values()).encode()) - _CARRIED_BYTES
+        while excess > 0:
+            oldest = next(iter(self.carried))
+            excess -= len(oldest) + len(self.carried.pop(oldest).encode())
 
     def know(self, name: str, text: str) -> None:
         """Cache the value `text` under the sort key `name`, for this call only."""

@@ -64,7 +64,8 @@ class _Fields:
 
     @classmethod
     def parse(cls, item: Item) -> Self:
-        check_format(item.get("format"), "a journal item")
+        if item.get("format") != FORMAT:
+            check_format(item.get("format"), "a journal item")
         stored = object.__new__(cls)
         stored.__dict__ = item.copy()
         if "failure" in item:
@@ -78,9 +79,10 @@ class _Fields:
         for name, value in self.__dict__.items():
             if not value and name in has_default:
                 del item[name]
-        for name in ("failure", "stuck"):
-            if name in item:
-                item[name] = item[name].model_dump(mode="json", exclude_defaults=True)
+        if "failure" in item:
+            item["failure"] = item["failure"].model_dump(mode="json", exclude_defaults=True)
+        if "stuck" in item:
+            item["stuck"] = item["stuck"].model_dump(mode="json", exclude_defaults=True)
         item["format"] = FORMAT
         return item
 
@@ -345,6 +347,8 @@ class Record(Stored):
     @property
     def was_undo_skipped(self) -> bool:
         """Whether the step counts as compensated although its compensation was not called."""
+        if not self.remarks:
+            return False
         return any(remark["kind"] == "undo skipped" and remark["at"] == self.undone_at for remark in self.remarks)
 
     def with_remark(self, remark: Remark, **changes: Any) -> Self:
@@ -451,4 +455,4 @@ def positions(index: str) -> tuple[int, ...]:
 
 def outer(index: str, depth: int) -> str:
     """Return the part of an index that belongs to the outermost `depth` loops."""
-    return "".join(f"{part}#" for part in index.split("#")[:depth])
+    return "#".join(index.split("#")[:depth]) + "#" if depth else ""

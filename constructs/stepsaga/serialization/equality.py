@@ -65,7 +65,7 @@ def spelled(value: Any) -> str:
     return _ENCODER.encode(value)
 
 
-_ENCODER = json.JSONEncoder(sort_keys=True)
+_ENCODER = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
 def without_generated(value: Any, stored: Any, given: Any) -> Any:

@@ -29,6 +29,8 @@ class Schema:
         self.options = list(self._flattened(nodes))
         """The alternatives at this place, with references followed and unions taken apart."""
         self.types = [option.get("type") for option in self.options]
+        self.is_plain_text = self.types == ["string"] and self.options[0].get("format") not in FORMATS
+        """Whether the value is text that stands for nothing else, such as a time or a number."""
         self.properties = {name for option in self.options for name in option.get("properties", ())}
         self._positions = max((len(option.get("prefixItems", ())) for option in self.options), default=0)
 

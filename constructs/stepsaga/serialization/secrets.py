@@ -11,7 +11,8 @@ SECRET_ADVICE = "would be stored as asterisks; pass the secret's name or ARN and
 
 def refuse_masked(text: str, value: object) -> str:
     """Return `text`, the JSON of `value`, unless pydantic replaced a secret in it with asterisks."""
-    if "**********" in text and _holds_secret(value):
+    # One character is found tens of times faster than several, and most texts have no asterisk.
+    if "*" in text and "**********" in text and _holds_secret(value):
         raise SagaError(f"a SecretStr {SECRET_ADVICE}")
     return text
 

@@ -107,9 +107,11 @@ def _serialize(annotation: Any, value: Any, exclude_unset: bool = False) -> str:
 
 def _with_marks(text: str, annotation: Any, value: Any) -> str:
     # Writing the value again is the quickest way to learn that every field was set.
-    with suppress(PydanticSerializationError):  # A model's own serializer may count on having every field.
+    try:
         if "{" not in text or _serialize(annotation, value, exclude_unset=True) == text:
             return text
+    except PydanticSerializationError:
+        pass  # A model's own serializer may count on having every field.
     return unset.mark(text, value)
 
 

@@ -48,7 +48,7 @@ def marked(name: str) -> str:
 
 def key_in(node: Any, part: str | int) -> str | int:
     """Return the key that the field `part` has in the object `node` of a tree, whether it is marked or not."""
-    return marked(part) if isinstance(part, str) and marked(part) in node else part
+    return key if isinstance(part, str) and (key := _PREFIX + part) in node else part
 
 
 def without_marks(text: str) -> str:
