@@ -53,9 +53,6 @@ class ClientBase:
         """Return the journal of the latest run with this business key, however that is spelled, or with this id."""
         return Intake(self.backend).journal(*self._spellings(key))
 
-    def _exact_journal(self, run: str) -> Journal:
-        return Journal(self.backend, self.backend.deployment.at.saga, run)
-
     def _run(self, journal: Journal) -> Run:
         return Run(journal, self.backend, self.saga)
 

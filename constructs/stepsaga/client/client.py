@@ -175,10 +175,7 @@ class SagaClient(Answering, Operating):
         """
         query = RunQuery(self.backend, status, where, started_before, started_after, self._input_type)
         headers, cursor = query.page(limit, cursor)
-        journals = [self._exact_journal(header.run) for header in headers]
-        for journal, header in zip(journals, headers, strict=True):
-            journal.assume(header)
-        return Page([self._run(journal) for journal in journals], cursor)
+        return Page([Run(header, self.backend, self.saga) for header in headers], cursor)
 
 
 def _earlier_duplicate(last: Journal, request: Start) -> Journal:

@@ -68,9 +68,7 @@ class Intake:
         express = deployment.express != "none"
         journal, is_new = self._open(request, express)
         header = journal.header
-        # Express does not refuse a name that it has seen, so a repeat leaves the first execution time to pin the run.
-        is_too_soon = express and not is_new and backend.now() < header.started_at + RETRY_AFTER * 1000
-        if not header.is_unstarted or header.stuck or is_too_soon or not is_duplicate(header, admitted, journal.fetch):
+        if not is_new and not self._is_start_owed(journal, admitted, express):
             return Begun(journal, is_delayed=False)
         given = opening.execution_input(journal, deployment.at.private)
 
@@ -86,6 +84,15 @@ class Intake:
             error.add_note(f"Run {journal.run!r} is in the journal, and the watchdog will start it.")
             raise
 
+    def _is_start_owed(self, journal: Journal, admitted: Admitted, express: bool) -> bool:
+        """Return whether a start that found its key taken should try the execution that an earlier one named."""
+        header = journal.header
+        # Express does not refuse a name that it has seen, so a repeat leaves the first execution time to pin the run.
+        is_too_soon = express and self._backend.now() < header.started_at + RETRY_AFTER * 1000
+        if not header.is_unstarted or header.stuck or is_too_soon:
+            return False
+        return is_duplicate(header, admitted, journal.fetch)
+
     def _open(self, request: Start, express: bool) -> tuple[Journal, bool]:
         """Return the journal of the run that a start is for, and whether this call has stored its header."""
         refuse_run_id(request.key)
@@ -97,7 +104,8 @@ class Intake:
                 return journal, False
         header = opening.new_header(journal, request.admitted, deployment.opening.forward_only)
         terms = index_run(journal, deployment.opening, request.admitted.text, header)
-        header = header.replace(metadata=request.metadata, search=terms)
+        if terms or request.metadata:
+            header = header.replace(metadata=request.metadata, search=terms)
         if express:
             header = header.replace(check_at=header.started_at + parking.EXPRESS_CHECK)
         if opening.store_sealed(journal, header):

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from heapq import merge
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, repeat, takewhile
 from typing import Any
 
 from stepsaga.errors import SagaError
@@ -86,7 +86,7 @@ class RunQuery:
         if limit < 1:
             raise SagaError("limit must be 1 or more")
         after = _parse_cursor(cursor)
-        windows = [window._replace(after=after.get(window.name)) for window in self._windows(limit)]
+        windows = self._windows(limit, after)
         lists = map(self._not_too_early, windows, _read_ahead(self._backend, windows))
         merged = merge(*lists, key=lambda found: found[0].due, reverse=True)
         headers: dict[str, Header] = {}
@@ -97,24 +97,24 @@ class RunQuery:
         is_last = next(merged, None) is None
         return [*headers.values()], None if is_last else base64.urlsafe_b64encode(json.dumps(after).encode()).decode()
 
-    def _windows(self, limit: int) -> list[Window]:
+    def _windows(self, limit: int, after: Mapping[str, Entry]) -> list[Window]:
         size, until = min(limit + 1, _PAGE), self._started.stop - 1
         if self._terms:
             # The first field is looked up in the index, and the others are checked in each header.
-            terms = self._terms[0]
-            return [Window(search.term_list(self._saga, t), until, size, item=search.term_item(t)) for t in terms]
+            items = {search.term_list(self._saga, term): search.term_item(term) for term in self._terms[0]}
+            return [Window(name, until, size, after.get(name), item=item) for name, item in items.items()]
         # The index sorts an open run by its next check, which is after its start, and any other run by its start.
         return [
-            Window(name, FOR_EVER if state == "open" else until, size)
+            Window(name, FOR_EVER if state == "open" else until, size, after.get(name))
             for state in _LISTS[self._status]
             for name in shards_of(self._saga, state)
         ]
 
     def _not_too_early(self, window: Window, listed: Iterator[Entry]) -> Iterator[tuple[Entry, str]]:
         # A term's item keeps the time of the first try at a start, which may be before the run began.
-        earliest = 0 if self._terms else self._started.start
-        found = takewhile(lambda entry: entry.due >= earliest, listed)
-        return ((entry, window.name) for entry in found)
+        if not self._terms and (earliest := self._started.start):
+            listed = takewhile(lambda entry: entry.due >= earliest, listed)
+        return zip(listed, repeat(window.name))
 
     def _matches(self, header: Header) -> bool:
         if self._terms and not all(any(term in header.search for term in terms) for terms in self._terms):

@@ -7,6 +7,7 @@ from typing import Any, Literal, cast
 
 from pydantic_core import from_json, to_jsonable_python
 
+from stepsaga.client.listing import status_of
 from stepsaga.client.past_waits import PastWait, past_waits_of
 from stepsaga.client.waiting import SentSignal, Wait, signals_of, waits_of
 from stepsaga.errors import UnknownValue
@@ -21,7 +22,7 @@ from stepsaga.journal.values import Values
 from stepsaga.language.description import SagaDescription
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.keys import key_and_number, numbered_id
-from stepsaga.protocol.records import Record, positions
+from stepsaga.protocol.records import Header, Record, Remark, positions
 from stepsaga.protocol.sources import Source
 from stepsaga.protocol.wire import Outline
 from stepsaga.serialization import types
@@ -83,45 +84,95 @@ class Run:
     Values have the saga's own types if the client was given the saga, and are plain JSON values otherwise.
     """
 
-    def __init__(self, journal: Journal, backend: Backend, saga: SagaDescription | None) -> None:
-        header = self._header = journal.header
-        state, is_abandoned = header.state, header.is_abandoned
-        self._journal = journal
+    def __init__(self, found: Journal | Header, backend: Backend, saga: SagaDescription | None) -> None:
+        deployment = backend.deployment
+        if isinstance(found, Header):
+            self.saga, self._header = deployment.at.saga, found
+        else:
+            self.saga, self._header, self._journal = found.saga, found.header, found
         self._description = saga
-        self._plan = saga.plan if saga else None
-        self._latest = backend.deployment.outline
+        self._latest = deployment.outline
         self._backend = backend
-        self.saga = journal.saga
-        self.key, number = key_and_number(header.run)
-        """The business key. Given to the client, it names the latest run under that key."""
-        self.number = number or 1
-        """1, or more for a run that `start(again=True)` began after others under its key."""
-        self.short_id = header.short_id
-        """For people and commands: `key` if this is the only run under it, and otherwise `id`."""
-        self.status = cast(Status, "running" if state == "committing" else state)
-        self.note = header.abandoned if is_abandoned else None
-        """Why an operator abandoned the run."""
-        self.committed = header.status == "committing" and not is_abandoned
-        """Whether the run is open and has claimed its pivot."""
-        self.turned_back = header.failure is not None
-        """Whether the run has begun a rollback. `failure` then says why."""
-        self.outcome = header.outcome
-        stopped_by = header.stuck.failure if header.stuck else None
-        self.stuck_on = None if is_abandoned else stopped_by
-        self.failure = header.failure or stopped_by
-        """Why the run went back, or else why it is stuck or was stopped."""
-        self.execution = header.execution
-        self.definition = header.definition
-        """The version that the run is pinned to."""
-        self.episode = header.episode
         self.delayed = False
         """Set by `start` if Step Functions throttled the execution or did not answer. The run has begun all the same:
         the watchdog starts its execution within minutes, and so does another `start` with its key and input."""
-        self.settled = header.finished or header.stuck is not None
-        """Whether nothing more happens without an operator."""
+
+    @cached_property
+    def _journal(self) -> Journal:
+        """The journal of a run that was listed. Most of those are never asked for more than their header holds."""
+        journal = Journal(self._backend, self.saga, self._header.run)
+        journal.assume(self._header)
+        return journal
 
     def __repr__(self) -> str:
         return f"<Run {self.saga} {self.short_id!r} {self.status}{f': {self.failure}' if self.failure else ''}>"
+
+    @property
+    def key(self) -> str:
+        """The business key. Given to the client, it names the latest run under that key."""
+        return key_and_number(self._header.run)[0]
+
+    @property
+    def number(self) -> int:
+        """1, or more for a run that `start(again=True)` began after others under its key."""
+        return key_and_number(self._header.run)[1] or 1
+
+    @property
+    def short_id(self) -> str:
+        """For people and commands: `key` if this is the only run under it, and otherwise `id`."""
+        return self._header.short_id
+
+    @property
+    def status(self) -> Status:
+        return cast(Status, status_of(self._header))
+
+    @property
+    def settled(self) -> bool:
+        """Whether nothing more happens without an operator."""
+        return self._header.finished or self._header.stuck is not None
+
+    @property
+    def committed(self) -> bool:
+        """Whether the run is open and has claimed its pivot."""
+        return self._header.status == "committing" and not self._header.is_abandoned
+
+    @property
+    def turned_back(self) -> bool:
+        """Whether the run has begun a rollback. `failure` then says why."""
+        return self._header.failure is not None
+
+    @property
+    def outcome(self) -> str | None:
+        return self._header.outcome
+
+    @property
+    def failure(self) -> Failure | None:
+        """Why the run went back, or else why it is stuck or was stopped."""
+        header = self._header
+        return header.failure or (header.stuck.failure if header.stuck else None)
+
+    @property
+    def stuck_on(self) -> Failure | None:
+        header = self._header
+        return header.stuck.failure if header.stuck and not header.is_abandoned else None
+
+    @property
+    def note(self) -> str | None:
+        """Why an operator abandoned the run."""
+        return self._header.abandoned if self._header.is_abandoned else None
+
+    @property
+    def execution(self) -> str:
+        return self._header.execution
+
+    @property
+    def definition(self) -> str | None:
+        """The version that the run is pinned to."""
+        return self._header.definition
+
+    @property
+    def episode(self) -> int:
+        return self._header.episode
 
     @property
     def simulated(self) -> bool:
@@ -146,7 +197,7 @@ class Run:
     @property
     def metadata(self) -> dict[str, Any]:
         """What the start that began the run was given as `metadata`."""
-        return dict(from_json(self._header.metadata or "{}"))
+        return dict(from_json(self._header.metadata)) if self._header.metadata else {}
 
     @property
     def started_at(self) -> datetime:
@@ -168,10 +219,15 @@ class Run:
         return version.outline if version else self._latest
 
     @cached_property
+    def _nodes(self) -> list[Outline]:
+        return list(self.outline.walk())
+
+    @cached_property
     def _records(self) -> list[Record]:
-        order = {step.name: position for position, step in enumerate(self.outline.steps())}
+        order = {node.name: position for position, node in enumerate(self._nodes) if node.kind == "step"}
         records = [record for record in self._journal.records() if not record.is_placeholder]
-        return sorted(records, key=lambda r: (order.get(r.step, len(order)), positions(r.index)))
+        last = len(self._nodes)
+        return sorted(records, key=lambda r: (order.get(r.step, last), positions(r.index)))
 
     def _typed(self, annotation: Any, text: str) -> Any:
         try:
@@ -182,7 +238,8 @@ class Run:
     @cached_property
     def input(self) -> Any:
         """The run's input."""
-        return self._typed(self._plan.input if self._plan else Any, self._journal.fetch(self._header.input))
+        kind = self._description.plan.input if self._description else Any
+        return self._typed(kind, self._journal.fetch(self._header.input))
 
     @cached_property
     def output(self) -> Any:
@@ -190,7 +247,7 @@ class Run:
         if not self._header.output:
             return None
         text = Values(self._journal).text(Source.parse(from_json(self._header.output)))
-        return self._typed(self._plan.output_type if self._plan else Any, text)
+        return self._typed(self._description.plan.output_type if self._description else Any, text)
 
     @property
     def shown_output(self) -> Any:
@@ -203,34 +260,37 @@ class Run:
     @cached_property
     def steps(self) -> list[StepRun]:
         """The steps that have begun, in the saga's order."""
-        return [
-            StepRun(
-                step=r.step,
-                index=positions(r.index),
-                status="waiting" if r.retry_at and r.status != "undoing" and not self._header.closed else r.status,
-                attempts=r.attempts,
-                compensation_attempts=r.undos,
-                started_at=moment(r.started_at) if r.started_at else None,
-                ended_at=moment(r.ended_at) if r.ended_at else None,
-                compensated_at=moment(r.undone_at) if r.undone_at else None,
-                failure=r.failure,
-                notes=[Note(moment(remark["at"]), remark["kind"], remark["text"]) for remark in r.remarks],
-                idempotency_key=self._journal.idempotency_key(r),
-                polls=r.polls,
-                was_undo_skipped=r.was_undo_skipped,
-            )
-            for r in self._records
-        ]
+        return list(map(self._step_run, self._records))
+
+    def _step_run(self, record: Record) -> StepRun:
+        is_waiting = record.retry_at and record.status != "undoing" and not self._header.closed
+        return StepRun(
+            record.step,
+            positions(record.index),
+            "waiting" if is_waiting else record.status,
+            record.attempts,
+            record.undos,
+            moment(record.started_at) if record.started_at else None,
+            moment(record.ended_at) if record.ended_at else None,
+            moment(record.undone_at) if record.undone_at else None,
+            record.failure,
+            list(map(_note, record.remarks)) if record.remarks else [],
+            self._journal.idempotency_key(record),
+            record.polls,
+            record.was_undo_skipped,
+        )
 
     @cached_property
     def results(self) -> dict[str, Any]:
         """The results by step name. For a step in a `for_each` it is a list by item, with None where there is none."""
-        kinds = self._plan.returns if self._plan else {}
+        kinds = self._description.plan.returns if self._description else {}
         found: dict[str, Any] = {}
         for record in self._records:
             if record.result is not None:
                 value = self._typed(kinds.get(record.step, Any), self._journal.fetch(record.result))
-                found[record.step] = _placed(found.get(record.step), positions(record.index), value)
+                if record.index:
+                    value = _placed(found.get(record.step), positions(record.index), value)
+                found[record.step] = value
         return found
 
     @cached_property
@@ -252,12 +312,12 @@ class Run:
     @cached_property
     def signals(self) -> list[SentSignal]:
         """The signals that the run has accepted, oldest first. One whose `taken_at` is None has not been used."""
-        return signals_of(self._journal) if any(node.signal for node in self.outline.walk()) else []
+        return signals_of(self._journal) if any(node.signal for node in self._nodes) else []
 
     @cached_property
     def owed(self) -> list[Owed]:
         """The calls that the run has yet to make, in order. An abandoned run never makes them."""
-        return list_owed(self._journal, self._records, self.outline)
+        return [] if self._header.finished else list_owed(self._journal, self._records, self.outline)
 
     def is_rejection(self, failure: Failure) -> bool:
         """Return whether a failure is a step's answer of no, and not an error.
@@ -275,15 +335,38 @@ class Run:
         Args:
             details: Whether to include the steps and the data, which take further reads.
         """
-        names = ["saga", "key", "id", "number", "status", "outcome", "failure", "stuck_on", "note"]
-        names += ["started_at", "ended_at", "metadata"]
-        names += (
-            ["execution", "output", "results", "compensated", "steps", "owed", "waiting", "signals"] if details else []
-        )
-        data: dict[str, Any] = to_jsonable_python(
-            {name: self.shown_output if name == "output" else getattr(self, name) for name in names}
-        )
+        values: dict[str, Any] = {
+            "saga": self.saga,
+            "key": self.key,
+            "id": self.id,
+            "number": self.number,
+            "status": self.status,
+            "outcome": self.outcome,
+            "failure": self.failure,
+            "stuck_on": self.stuck_on,
+            "note": self.note,
+            "started_at": self.started_at,
+            "ended_at": self.ended_at,
+            "metadata": self.metadata,
+        }
+        if details:
+            values |= {
+                "execution": self.execution,
+                "output": self.shown_output,
+                "results": self.results,
+                "compensated": self.compensated,
+                # pydantic would inspect the class anew for each step, and a loop may have thousands.
+                "steps": list(map(vars, self.steps)),
+                "owed": self.owed,
+                "waiting": self.waiting,
+                "signals": self.signals,
+            }
+        data: dict[str, Any] = to_jsonable_python(values)
         return data
+
+
+def _note(remark: Remark) -> Note:
+    return Note(moment(remark["at"]), remark["kind"], remark["text"])
 
 
 def _placed(holder: Any, index: tuple[int, ...], value: Any) -> Any:

@@ -88,7 +88,7 @@ def admit(opening: Opening, text: str, annotation: Any) -> Admitted:
         refuse_misspellings()  # That says more than "Field required".
         raise
     value = given if text == normal else from_json(normal)
-    is_unchanged = given == value
+    is_unchanged = given is value or given == value
     if annotation is None or not is_unchanged:  # A model that kept every field has ignored none.
         refuse_misspellings()
     digests = (digest(value),) if is_unchanged else (digest(value), digest(given))
@@ -109,17 +109,24 @@ def admit(opening: Opening, text: str, annotation: Any) -> Admitted:
         return dict(_undeclared(given, schema)) == dict(_undeclared(types.plain(stored), schema))
 
     extras = has_same_extras if opening.keeps_sent_input else None
-    if opening.key is None:
-        return Admitted(None, normal, digests, (), equals, sent, extras)
+    key, other_keys = (None, ()) if opening.key is None else _business_key(opening, value, given)
+    return Admitted(key, normal, digests, other_keys, equals, sent, extras)
+
+
+def _business_key(opening: Opening, value: Any, given: Any) -> tuple[str, tuple[str, ...]]:
+    """Return the `key` and the `other_keys` of an input, from its plain JSON as it is stored and as it was given."""
     paths = opening.key_paths
-    fields, as_given = ([dig(each, path) for path in paths] for each in (value, given))
+    fields = [dig(value, path) for path in paths]
     if None in fields:
         raise InvalidInput(f"the input has no business key at {'.'.join(map(str, paths[fields.index(None)]))}")
-    shared = _shared_key(opening, fields)
+    shared = _shared_key(opening.input.json_schema, paths, fields)
     refuse_run_id(shared)
     # A run may be stored under the key as its first caller wrote it, if that caller had no model or an older client.
-    others = dict.fromkeys(_written_key(each) for each in (fields, as_given) if None not in each)
-    return Admitted(shared, normal, digests, tuple(other for other in others if other != shared), equals, sent, extras)
+    others = {_written_key(fields): None}
+    if given is not value and None not in (as_given := [dig(given, path) for path in paths]):
+        others[_written_key(as_given)] = None
+    others.pop(shared, None)
+    return shared, tuple(others)
 
 
 def _undeclared(value: Any, schema: Schema, path: tuple[str | int, ...] = ()) -> Iterator[tuple[object, Any]]:
@@ -173,8 +180,12 @@ def is_duplicate(header: Header, admitted: Admitted, fetch: Callable[[str], str]
         admitted: The start's input.
         fetch: The journal's `fetch`. It is called only if the two inputs are spelled differently.
     """
-    compare = admitted.has_same_extras if set(admitted.digests) != set(header.digests) else None
-    if compare and not compare(fetch(header.sent_input or header.input)):
+    compare = admitted.has_same_extras
+    if (
+        compare
+        and set(admitted.digests) != set(header.digests)
+        and not compare(fetch(header.sent_input or header.input))
+    ):
         return False
     if not set(header.digests).isdisjoint(admitted.digests):
         return True
@@ -195,10 +206,14 @@ def key_spellings(opening: Opening, key: object, annotation: Any) -> list[str]:
     Raises:
         InvalidInput: The key is not valid Unicode, or has too few or too many fields.
     """
-    if found := surrogate_in(str(key)):
+    if found := surrogate_in(text := str(key)):
         raise InvalidInput(f"the business key has {found}")
-    if opening.key is None or (isinstance(key, str) and key_and_number(key)[1]):
-        return [str(key)]
+    if opening.key is None:
+        return [text]
+    if type(key) is str and not opening.key_fields and _keeps_text(opening.input.json_schema, annotation, *opening.key):
+        return [text]
+    if isinstance(key, str) and key_and_number(key)[1]:
+        return [text]
     paths = opening.key_paths
     fields: Sequence[object] = [key]
     if opening.key_fields and isinstance(key, str):
@@ -213,8 +228,22 @@ def key_spellings(opening: Opening, key: object, annotation: Any) -> list[str]:
     written = list(map(_as_written, fields))
     validated = [_as_validated(annotation, *each) for each in zip(paths, fields, written, strict=True)]
     forms = [written] if all(map(is_, written, validated)) else [written, validated]
-    spellings = [text for form in forms for text in (_written_key(form), _shared_key(opening, form))]
+    spellings = [
+        text for form in forms for text in (_written_key(form), _shared_key(opening.input.json_schema, paths, form))
+    ]
     return list(dict.fromkeys(spellings))
+
+
+@lru_cache(maxsize=64)
+def _keeps_text(json_schema: str, annotation: Any, *path: str | int) -> bool:
+    """Return whether text in the field at `path` has only one spelling, as it has in most business keys."""
+    return _schemas_at(json_schema, path)[0].is_plain_text and not _may_respell(annotation, path)
+
+
+def _may_respell(annotation: Any, path: Sequence[str | int]) -> bool:
+    """Return whether a model may have validators or serializers that change the field at `path`."""
+    is_model = isinstance(annotation, type) and issubclass(annotation, BaseModel)
+    return is_model and bool(path) and (len(path) > 1 or types.has_own_code(annotation))
 
 
 def _as_written(field: object) -> Any:
@@ -228,9 +257,7 @@ def _as_written(field: object) -> Any:
 
 def _as_validated(annotation: Any, path: Sequence[str | int], key: object, otherwise: Any) -> Any:
     """Return the JSON that the key's field would hold, after its validators and serializers, or else `otherwise`."""
-    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)) or not path:
-        return otherwise
-    if not path[1:] and not types.has_own_code(annotation):
+    if not _may_respell(annotation, path):
         return otherwise
     name = next((name for name, stored in json_names(annotation).items() if stored == path[0]), None)
     if name and path[1:]:
@@ -250,9 +277,9 @@ def _written_key(fields: Sequence[Any]) -> str:
     return "/".join(_key_text(field).replace("%", "%25").replace("/", "%2F") for field in fields)
 
 
-def _shared_key(opening: Opening, fields: Sequence[Any]) -> str:
+def _shared_key(json_schema: str, paths: Sequence[Sequence[str | int]], fields: Sequence[Any]) -> str:
     """Return the same as `_written_key`, but such that all equal keys have the same text."""
-    field_schemas = _schemas_at(opening.input.json_schema, *map(tuple, opening.key_paths))
+    field_schemas = _schemas_at(json_schema, *map(tuple, paths))
     return _written_key(list(map(_shared_spelling, fields, field_schemas)))
 
 
@@ -263,6 +290,8 @@ def _schemas_at(json_schema: str, *paths: tuple[str | int, ...]) -> list[Schema]
 
 def _shared_spelling(key: Any, schema: Schema) -> str:
     """Return the text of a key's field, which is plain JSON, such that all equal values have the same."""
+    if schema.is_plain_text and isinstance(key, str):
+        return key
     if schema.types == ["number"] and not isinstance(key, bool):
         with suppress(ValueError, TypeError, OverflowError):
             return _key_text(float(key) + 0.0)  # Adding zero turns -0.0 into 0.0.
