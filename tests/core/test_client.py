@@ -63,7 +63,8 @@ def test_whoever_can_read_a_header_and_start_executions_cannot_change_the_run(sh
     stored = local.stored_items("o-1")["header"]
     forged = Header.parse(stored).replace(definition=None, **change)
     if with_own_seal:
-        forged = forged.replace(v=opening._seal(forged), seal=opening._seal(forged))
+        seal = opening._seal(forged.item())
+        forged = forged.replace(v=seal, seal=seal)
     starts.allowed = True
     local.start_execution({"stepsaga": 1, "run": "o-1", "header": forged.item()}, key="o-1", name="forged")
     assert (local.finish("o-1").status, shop.log) == ("completed", ["a", "b"])

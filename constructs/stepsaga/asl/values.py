@@ -59,7 +59,7 @@ def decode_as_doubles(data: bytes) -> Any:
     """
     # Looking for one byte is many times quicker than the search, which most payloads then do not need.
     has_whole_float = b"." in data and _WHOLE_FLOAT.search(data)
-    if data[0] in b"{[" and _LONG_NUMBER not in data.translate(_SHAPES) and not has_whole_float:
+    if data[0] not in b"-0123456789" and _LONG_NUMBER not in data.translate(_SHAPES) and not has_whole_float:
         return decode(data)
     return json.loads(data, parse_int=_double, parse_float=_double)
 

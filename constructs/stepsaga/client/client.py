@@ -102,7 +102,8 @@ class SagaClient(Answering, Operating):
             raise InvalidInput(
                 "again=True needs the business key of the earlier run, and the saga names none; pass key="
             )
-        own_key = next(each for each in (admitted.key, *given_keys, backend.token()) if each is not None)
+        made_up = backend.token()
+        own_key = (*given_keys, made_up)[0] if admitted.key is None else admitted.key
         patience = opening.FIRST_CHECK * (wait is True) if retry_for is None else round(seconds(retry_for) * 1000)
         longest = math.inf if wait is True else seconds(wait or 0)
         limit = backend.now() + longest * 1000

@@ -8,7 +8,7 @@ from stepsaga.errors import InvalidInput, SagaError
 from stepsaga.journal.admission import Admitted, digest
 from stepsaga.journal.journal import MOST_BYTES, Environment, Journal, commit
 from stepsaga.protocol.records import FORMAT, HEADER, Header, partition_of, run_id
-from stepsaga.protocol.store import Conflict, Write
+from stepsaga.protocol.store import Conflict, Item, Write
 from stepsaga.protocol.transitions import next_run_status
 
 # How many milliseconds after its start the watchdog first looks at a run. DescribeExecution is eventually consistent,
@@ -17,6 +17,8 @@ FIRST_CHECK = 120_000
 # The longest input, in bytes, that the header holds itself. Every transaction on the header is billed twice for each
 # kilobyte of it. An item of its own avoids that but takes a round trip, for which a step pays in Lambda time.
 _INLINE_IN_A_CLIENT, _INLINE_IN_A_STEP = 400, 1_500
+_NOT_SEALED = {"v", "seal", "listed", "due"}
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def journal_for(environment: Environment, saga: str, key: str, other_spellings: Sequence[str] = ()) -> Journal:
@@ -60,11 +62,8 @@ def new_header(
     )
 
 
-def _seal(header: Header) -> str:
-    item = header.item()
-    for name in ("v", "seal", "listed", "due"):
-        item.pop(name, None)
-    return digest(item)
+def _seal(item: Item) -> str:
+    return digest({name: item[name] for name in item.keys() - _NOT_SEALED})
 
 
 def store_sealed(journal: Journal, header: Header) -> bool:
@@ -73,11 +72,12 @@ def store_sealed(journal: Journal, header: Header) -> bool:
     An execution's input carries this header to save a read, and whoever may start executions could forge one. So the
     first version is a hash of the header, which a forgery cannot match, and the attribute `seal` keeps that hash.
     """
-    seal = _seal(header)
+    item = header.item()
+    seal = _seal(item)
     header = header.replace(v=seal, seal=seal)
-    write = Write(HEADER, None, header.item() | header.place_in_index(journal.saga))
+    item.update(header.place_in_index(journal.saga), v=seal, seal=seal)
     try:
-        commit(journal.environment.store, journal.partition, [write], seal)
+        commit(journal.environment.store, journal.partition, [Write(HEADER, None, item)], seal)
     except Conflict as conflict:
         journal.assume(Header.parse(conflict.found[HEADER] or {}))
         return False
@@ -87,7 +87,7 @@ def store_sealed(journal: Journal, header: Header) -> bool:
 
 def is_sealed(header: Header) -> bool:
     """Return whether a header is just as `store_sealed` would have stored it."""
-    return header.v == header.seal == _seal(header)
+    return header.v == header.seal == _seal(header.item())
 
 
 def execution_name(journal: Journal) -> str:
@@ -96,7 +96,7 @@ def execution_name(journal: Journal) -> str:
     It begins with the business key, so that people can search for it. It is never used twice, because Step Functions
     keeps a name for 90 days.
     """
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', journal.run[:48])}-{journal.environment.token()}"
+    return f"{_NOT_IN_A_NAME.sub('_', journal.run[:48])}-{journal.environment.token()}"
 
 
 def execution_input(journal: Journal, private: bool) -> dict[str, Any]:

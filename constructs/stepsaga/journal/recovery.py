@@ -24,11 +24,13 @@ def start_patiently(backend: Backend, start: Callable[[], None], until: int) -> 
     """Call `start` until Step Functions accepts it. Returns False if it has not by `until`, in milliseconds."""
     longest, jitter = _FIRST_PAUSE, None
     while True:
-        with suppress(Unavailable):
+        try:
             start()
+        except Unavailable:
+            # Seeded by the backend, so that local runs are repeatable.
+            jitter = jitter or random.Random(backend.token())
+        else:
             return True
-        # Seeded by the backend, so that local runs are repeatable.
-        jitter = jitter or random.Random(backend.token())
         pause, longest = jitter.uniform(longest / 2, longest), min(2 * longest, _LONGEST_PAUSE)
         if backend.now() + pause * 1000 >= until:
             return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import random
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +18,6 @@ from stepsaga.asl import Execution, InvalidToken, Simulator
 from stepsaga.asl.clock import Clock, Signal
 from stepsaga.compiler import Site
 from stepsaga.errors import SagaError
-from stepsaga.journal.admission import digest
 from stepsaga.journal.dead_letters import DeadLetter
 from stepsaga.journal.host import Proxy, ProxyKind
 from stepsaga.journal.invoking import LambdaRequest
@@ -258,7 +258,8 @@ class LocalBackend:
 
     def salt(self, input_digest: str) -> str:
         deleted = self._forgotten + self.watchdog.erasures
-        return self.fixed_salt or digest([self._seed, self.machine_path, deleted, input_digest])[:16]
+        parts = f"{self._seed} {self.machine_path} {deleted} {input_digest}"
+        return self.fixed_salt or hashlib.sha256(parts.encode()).hexdigest()[:16]
 
     def sleep(self, seconds: float) -> None:
         self.clock.sleep(seconds) if self.clock.inside else self.run(self.clock.now + seconds)

@@ -9,6 +9,7 @@ object, or `item:` and the sort key of an item in the same partition.
 import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self, TypedDict, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict
@@ -448,6 +449,7 @@ def finished_mark(loop: str) -> str:
     return f"{loop} finished"
 
 
+@lru_cache(maxsize=256)
 def positions(index: str) -> tuple[int, ...]:
     """Return an index as the item's position in each enclosing loop."""
     return tuple(map(int, index.split("#")[:-1])) if index else ()
