@@ -1,4 +1,4 @@
-"""The methods of `SagaMachine` that add triggers. `triggers.py` creates their queues, rules and routes."""
+"""The methods of `SagaMachine` that add triggers. `triggers.py` and `api_routes.py` create their resources."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -162,9 +162,11 @@ class MachineTriggers(MachineGrants):
                 By default a request gets a 202 at once, and there is no GET route.
             id: A name that no other trigger of this saga has.
         """
+        from stepsaga.cdk import api_routes  # It is slow to load, and most apps have no route.
+
         settings = {} if wait is None else {"wait": triggers.seconds_to_wait(wait, path, self._trigger_timeout)}
         scope, function = self._add_trigger_function(id, "from_api", **settings)
-        return triggers.from_api(scope, function, api, path, authorizer, with_status=wait is not None)
+        return api_routes.from_api(scope, function, api, path, authorizer, with_status=wait is not None)
 
     @property
     def _trigger_timeout(self) -> float:

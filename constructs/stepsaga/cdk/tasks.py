@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+import aws_cdk
 from aws_cdk import Aws, Fn, Stack
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_stepfunctions as sfn
-from aws_cdk import aws_stepfunctions_tasks as tasks
 
 from stepsaga.cdk.escaping import json_escaped
 from stepsaga.compiler import Compiled
@@ -49,7 +49,8 @@ def _normalize(task: sfn.State, state: Json) -> Json:
         return {**(_numbers_as_text(state) if ":dynamodb:" in resource else state), "Resource": resource}
     # A task without arguments would be sent the state's whole input, which is the saga's own.
     arguments = state.get("Arguments", INPUT)
-    if not isinstance(task, tasks.LambdaInvoke):
+    # Named in full, CDK's large module of tasks is loaded only by an app that has a task.
+    if not isinstance(task, aws_cdk.aws_stepfunctions_tasks.LambdaInvoke):
         return {**state, "Arguments": arguments}
     if "Output" in state:
         state["Output"] = redirected(state["Output"], r"\$states\.result\b", "$states.result.Payload")
@@ -57,7 +58,8 @@ def _normalize(task: sfn.State, state: Json) -> Json:
 
 
 def _is_activity(task: sfn.State, state: Json) -> bool:
-    return isinstance(task, tasks.StepFunctionsInvokeActivity) or ":activity:" in state.get("Resource", "")
+    invokes_activity = isinstance(task, aws_cdk.aws_stepfunctions_tasks.StepFunctionsInvokeActivity)
+    return invokes_activity or ":activity:" in state.get("Resource", "")
 
 
 def _numbers_as_text(value: Any) -> Any:

@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aws_cdk import Duration, Stack, Token, aws_lambda
-from aws_cdk import aws_apigateway as rest
-from aws_cdk import aws_apigatewayv2 as http
-from aws_cdk import aws_apigatewayv2_authorizers as authorizers
-from aws_cdk import aws_apigatewayv2_integrations as integrations
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
 from aws_cdk import aws_iam as iam
@@ -19,15 +15,17 @@ from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from stepsaga.cdk.identity import in_one_stack
-from stepsaga.cdk.nag import acknowledge
 from stepsaga.cdk.storage import StorageDefaults
 from stepsaga.client.answering import signal_types
 from stepsaga.errors import Problem, SagaError
 from stepsaga.language.retry import is_duration, seconds
 from stepsaga.language.steps import caller
 from stepsaga.protocol.wire import Opening
-from stepsaga.runtime.api import RUNS_PATH, TICKET
 from stepsaga.saga import Saga
+
+if TYPE_CHECKING:
+    from aws_cdk import aws_apigateway as rest
+    from aws_cdk import aws_apigatewayv2 as http
 
 # API Gateway waits 29 s for an answer. The timeout also fits a queue with the default visibility timeout of 30 s:
 # Lambda refuses a queue whose visibility timeout is shorter than the function's timeout.
@@ -185,32 +183,3 @@ def seconds_to_wait(wait: Any, path: str, timeout: float) -> int:
         )
         raise SagaError(Problem(caller(), message))
     return seconds(given)
-
-
-def from_api(
-    scope: Construct, function: aws_lambda.Function, api: Any, path: str, authorizer: Any, with_status: bool
-) -> Trigger:
-    """Send a function the POSTs for a path of an `HttpApi` or a `RestApi`, and perhaps the GETs for its runs."""
-
-    def add(id: str, verb: str, path: str) -> http.HttpRoute | rest.Method:
-        if not hasattr(api, "rest_api_id"):
-            return http.HttpRoute(
-                scope,
-                id,
-                http_api=api,
-                route_key=http.HttpRouteKey.with_(path, http.HttpMethod[verb]),
-                integration=integrations.HttpLambdaIntegration("Integration", function),
-                authorizer=authorizer or authorizers.HttpIamAuthorizer(),
-            )
-        method: rest.Method = api.root.resource_for_path(path).add_method(
-            verb,
-            rest.LambdaIntegration(function, allow_test_invoke=False),
-            authorizer=authorizer,
-            authorization_type=None if authorizer else rest.AuthorizationType.IAM,
-        )
-        if authorizer is None:
-            acknowledge(method, "COG4", "Callers are authorized by IAM.")
-        return method
-
-    route, below = add("Route", "POST", path), f"{path.rstrip('/')}/{RUNS_PATH}/{{{TICKET}}}"
-    return Trigger(function, route=route, status_route=add("StatusRoute", "GET", below) if with_status else None)
