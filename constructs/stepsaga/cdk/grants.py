@@ -1,7 +1,6 @@
 """Puts a saga's permissions into IAM policies, without creating a dependency cycle in the template."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import cast
 
 from aws_cdk import aws_iam as iam
@@ -48,8 +47,10 @@ class Grants:
         """The functions that the state machine calls. The SagaMachine adds its own as it creates them."""
         self._external_functions = len(self.called_functions)
 
-    def add(self, grantee: iam.IGrantable, permissions: Sequence[Permission], principal: object = None) -> iam.Grant:
-        """Add permissions to the grantee's default policy.
+    def add(
+        self, grantee: iam.IGrantable, permissions: Sequence[Permission], principal: object = None
+    ) -> list[iam.Grant]:
+        """Add permissions to the grantee's default policy, and return a grant for each.
 
         Args:
             grantee: Who gets the permissions.
@@ -61,15 +62,14 @@ class Grants:
         is_outside = _is_construct(principal)
         reasons = {arn: p.wildcard_reason for p in permissions for arn in p.resources if arn.endswith("*")}
         self.wildcards.explain(cast(IConstruct, principal) if is_outside else self._scope, reasons)
-        grants = [
+        return [
             iam.Grant.add_to_principal(
                 grantee=grantee, actions=p.actions, resource_arns=p.resources, conditions=p.conditions
             )
             for p in permissions
         ]
-        return reduce(iam.Grant.combine, grants)
 
-    def add_without_cycle(self, grantee: iam.IGrantable, permissions: Sequence[Permission]) -> iam.Grant:
+    def add_without_cycle(self, grantee: iam.IGrantable, permissions: Sequence[Permission]) -> list[iam.Grant]:
         """Grant permissions that name the state machine, to a grantee that the state machine might call.
 
         The state machine depends on each function that it calls, and a function depends on its role's default policy.
