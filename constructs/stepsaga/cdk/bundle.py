@@ -18,6 +18,7 @@ from stepsaga.cdk.bundle_dependencies import Dependencies, install
 from stepsaga.cdk.bundle_files import Files, all_files, copy_files, fingerprint, source_files
 from stepsaga.cdk.bundle_requirements import code_root, declared_requirements, find_requirements
 from stepsaga.cdk.bundle_target import Target, default_runtime
+from stepsaga.cdk.identity import stack_of
 from stepsaga.cdk.missing_imports import ImportGraph
 from stepsaga.errors import SagaError
 
@@ -153,7 +154,7 @@ class Bundle:
             SagaError: The requirements cannot be installed, a file would replace one of theirs, or the bundle is
                 larger than Lambda allows.
         """
-        stack = Stack.of(scope)
+        stack = stack_of(scope)
         # A Code object can belong to only one stack. CDK still stages the asset once, because the hashes are equal.
         if stack not in self._codes:
             is_built = self.is_built_for(stack)

@@ -12,6 +12,7 @@ from constructs import Construct, IConstruct
 from stepsaga.cdk import handler_imports
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.function_settings import Properties, merge_properties, property_problems
+from stepsaga.cdk.identity import stack_of
 from stepsaga.cdk.missing_imports import Entries
 from stepsaga.cdk.nag import acknowledge
 from stepsaga.cdk.network import EndpointCheck
@@ -78,7 +79,7 @@ class BundledFunction(aws_lambda.Function):
         self.wrapper = wrapper
         self.bundle = bundle
         self._modules: set[str] = set()
-        self._import_check = handler_imports.ImportCheck(self, bundle)
+        self._import_check = handler_imports.ImportCheck(self, stack_of(scope), bundle)
         group: logs.ILogGroup = given["log_group"]
         group.grant_write(self)
         allow_log_key(self, group)

@@ -60,7 +60,7 @@ def property_problems(label: str, properties: Properties) -> Iterator[str]:
             yield f"{label} cannot set {name}, which comes from the bundle; see the options of Bundle(...)"
         elif name not in _known_properties():
             yield f"{label} has {name!r}, which is not a property of aws_lambda.Function; correct or remove it"
-    if not isinstance(properties.get("timeout") or Duration.seconds(1), Duration):
+    if (timeout := properties.get("timeout")) and not isinstance(timeout, Duration):
         yield f"{label} needs a CDK Duration as its timeout, such as Duration.seconds(60)"
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jsii
-from aws_cdk import Annotations, aws_lambda
+from aws_cdk import Annotations, Stack, aws_lambda
 from constructs import IValidation
 
 from stepsaga.cdk.bundle import Bundle
@@ -90,17 +90,19 @@ class ImportCheck:
 
     Args:
         function: The function to validate.
+        stack: Its stack.
         bundle: Its code.
     """
 
-    def __init__(self, function: aws_lambda.Function, bundle: Bundle) -> None:
+    def __init__(self, function: aws_lambda.Function, stack: Stack, bundle: Bundle) -> None:
         self._function = function
+        self._stack = stack
         self._bundle = bundle
         self._entries: dict[str, list[Callable[..., Any]]] = {}
 
     def add(self, entries: Entries) -> None:
         """Check these modules too. They come from `modules_for`."""
-        if entries and not self._entries and self._bundle.is_built_for(self._function.stack):
+        if entries and not self._entries and self._bundle.is_built_for(self._stack):
             self._function.node.add_validation(self)
         for module, functions in entries.items():
             self._entries.setdefault(module, []).extend(functions)
@@ -116,7 +118,7 @@ class ImportCheck:
         return [str(it.problem) for it in missing]
 
     def _has_other_code(self) -> bool:
-        resource, resolve = self._function.node.default_child, self._function.stack.resolve
+        resource, resolve = self._function.node.default_child, self._stack.resolve
         assert isinstance(resource, aws_lambda.CfnFunction)
         variables = (resolve(resource.environment) or {}).get("variables", {})
         return bool(resolve(resource.layers)) or "PYTHONPATH" in variables

@@ -9,6 +9,8 @@ import jsii
 from aws_cdk import IResolveContext, IStringProducer, Lazy, Stack
 from constructs import IConstruct, IValidation
 
+from stepsaga.cdk.identity import stack_of
+
 HASH_LENGTH = 32
 
 
@@ -24,7 +26,7 @@ def late_digest(scope: IConstruct, value: Callable[[], Any]) -> str:
         scope: A construct in the stack in which the value's tokens are resolved.
         value: Returns the value as it is at that moment.
     """
-    producer = _LateDigest(Stack.of(scope), value)
+    producer = _LateDigest(stack_of(scope), value)
     scope.node.add_validation(producer)
     return Lazy.uncached_string(producer)
 

@@ -1,7 +1,16 @@
-"""Compares constructs by their place in the construct tree."""
+"""Locates and compares constructs by their place in the construct tree."""
 
 from aws_cdk import Stack
 from constructs import IConstruct
+
+_stacks: dict[IConstruct, Stack] = {}
+
+
+def stack_of(construct: IConstruct) -> Stack:
+    """Return a construct's stack. Each question to CDK is a round trip to Node, and a construct cannot move."""
+    if construct not in _stacks:
+        _stacks[construct] = Stack.of(construct)
+    return _stacks[construct]
 
 
 def is_same(one: IConstruct, other: IConstruct) -> bool:
@@ -14,4 +23,4 @@ def is_same(one: IConstruct, other: IConstruct) -> bool:
 
 def in_one_stack(one: IConstruct, other: IConstruct) -> bool:
     """Return whether two constructs are in the same stack."""
-    return is_same(Stack.of(one), Stack.of(other))
+    return is_same(stack_of(one), stack_of(other))

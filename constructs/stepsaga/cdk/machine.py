@@ -5,7 +5,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
 
-from aws_cdk import Duration, RemovalPolicy, Stack, Token, aws_lambda
+from aws_cdk import Duration, RemovalPolicy, Token, aws_lambda
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
@@ -23,6 +23,7 @@ from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.function import BundledFunction, ParticipantFunction, acknowledge_runtime
 from stepsaga.cdk.function_settings import FunctionSettings, Properties
 from stepsaga.cdk.grants import Grants
+from stepsaga.cdk.identity import stack_of
 from stepsaga.cdk.machine_metrics import MachineMetrics
 from stepsaga.cdk.machine_triggers import MachineTriggers
 from stepsaga.cdk.permissions import DataPermissions, MachinePermissions, key_permissions
@@ -130,7 +131,7 @@ class SagaMachine(MachineTriggers, MachineMetrics):
         execution_logs: bool = False,
         removal_policy: RemovalPolicy = DEFAULT_REMOVAL_POLICY,
     ) -> None:
-        where, stack = caller(), Stack.of(scope)
+        where, stack = caller(), stack_of(scope)
         if not isinstance(saga, Saga):
             raise SagaError(Problem(where, f"saga= takes a Saga, not {saga!r}; stepsaga.load('module:name') gives one"))
         self.saga = saga

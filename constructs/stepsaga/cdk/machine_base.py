@@ -1,5 +1,6 @@
 """What the parts of `SagaMachine` share: its resources, its settings and the way to create a function."""
 
+from functools import cache
 from typing import Any
 
 from aws_cdk import Duration, aws_lambda
@@ -20,6 +21,11 @@ from stepsaga.compiler import Compiled
 from stepsaga.journal.host import ProxyKind
 from stepsaga.protocol.wire import Address
 from stepsaga.saga import Saga
+
+
+@cache
+def _duration(seconds: int) -> Duration:
+    return Duration.seconds(seconds)
 
 
 class MachineBase(Construct):
@@ -50,7 +56,7 @@ class MachineBase(Construct):
     ) -> BundledFunction:
         """Create a function. The user's properties, `given`, override the defaults but not those in `required`."""
         defaults = {
-            "timeout": Duration.seconds(timeout),
+            "timeout": _duration(timeout),
             "log_group": self.log_group,
             "tracing": aws_lambda.Tracing.ACTIVE if self._tracing else None,
         }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aws_cdk import Duration, Stack, aws_lambda
+from aws_cdk import Duration, aws_lambda
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_cloudwatch_actions as actions
 from aws_cdk import aws_logs as logs
@@ -12,6 +12,7 @@ from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from stepsaga.cdk.alarm_topic import allow_alarms
+from stepsaga.cdk.identity import stack_of
 from stepsaga.cdk.stages import command_for
 from stepsaga.protocol.wire import Address
 from stepsaga.runtime import metrics
@@ -42,6 +43,7 @@ class Alarms:
     def __init__(self, scope: Construct, at: Address, topic: sns.ITopic | None) -> None:
         self._scope = Construct(scope, "Alarms")
         self._at = at
+        self._region = stack_of(scope).region
         self._action = actions.SnsAction(topic) if topic else None
         if topic:
             allow_alarms(scope, topic)
@@ -60,7 +62,7 @@ class Alarms:
         self.by_name[name] = alarm
 
     def _command(self, verb: str, *options: str) -> str:
-        return command_for(self._scope, self._at.saga, self._at.stage, verb, *options)
+        return command_for(self._region, self._at.saga, self._at.stage, verb, *options)
 
     def on_stuck(self, dead_letters: sqs.IQueue) -> None:
         """Add alarms for a run that gets stuck, and for its dead letter."""
@@ -73,7 +75,7 @@ class Alarms:
 
     def on_messages(self, name: str, queue: sqs.IQueue, meaning: str) -> None:
         """Add an alarm for any message in a queue. `meaning` becomes the alarm's description."""
-        command = f"aws sqs receive-message --queue-url {queue.queue_url} --region {Stack.of(self._scope).region}"
+        command = f"aws sqs receive-message --queue-url {queue.queue_url} --region {self._region}"
         self._add(name, queue.metric_approximate_number_of_messages_visible(), meaning, command)
 
     def on_watchdog(self, watchdog: aws_lambda.IFunction) -> None:
@@ -100,8 +102,7 @@ class Alarms:
     def on_relay(self, relay: aws_lambda.IFunction, log_group: logs.ILogGroup) -> None:
         """Add an alarm for a relay that falls behind the table's stream."""
         age = relay.metric("IteratorAge", statistic="Maximum")
-        group, region = log_group.log_group_name, Stack.of(self._scope).region
-        command = f"aws logs tail {group} --since 1h --filter-pattern relay --region {region}"
+        command = f"aws logs tail {log_group.log_group_name} --since 1h --filter-pattern relay --region {self._region}"
         self._add(
             "RelayDelay", age, "events have waited five minutes to be relayed.", command, threshold=_RELAY_DELAY_MS
         )

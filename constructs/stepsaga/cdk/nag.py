@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 import jsii
-from aws_cdk import Acknowledgment, Stack, Validations
+from aws_cdk import Acknowledgment, Validations
 from constructs import IConstruct, IValidation
 
+from stepsaga.cdk.identity import stack_of
 from stepsaga.cfn.intrinsics import SymbolicResolver
 
 # Writes a CloudFormation value in the way that cdk-nag writes it in the id of a finding.
@@ -14,10 +15,11 @@ _as_in_finding_id = SymbolicResolver(reference="<{}>", export="{}").resolve
 
 def acknowledge(scope: IConstruct, rule: str, reason: str) -> None:
     """Acknowledge a rule for everything under `scope`. This is a feature of CDK, so cdk-nag need not be installed."""
-    _acknowledge_all(scope, {rule: reason})
+    acknowledge_all(scope, {rule: reason})
 
 
-def _acknowledge_all(scope: IConstruct, reasons: Mapping[str, str]) -> None:
+def acknowledge_all(scope: IConstruct, reasons: Mapping[str, str]) -> None:
+    """Acknowledge several rules at once. `reasons` maps each rule to the reason for it."""
     rules = [Acknowledgment(id=f"AwsSolutions-{rule}", reason=reason) for rule, reason in reasons.items()]
     Validations.of(scope).acknowledge(*rules)
 
@@ -51,10 +53,10 @@ class WildcardAcknowledgments:
     def _acknowledge(self, scope: IConstruct, reasons: Mapping[str, str]) -> None:
         new: dict[str, str] = {}
         for arn, reason in zip(
-            map(_as_in_finding_id, Stack.of(scope).resolve(list(reasons))), reasons.values(), strict=True
+            map(_as_in_finding_id, stack_of(scope).resolve(list(reasons))), reasons.values(), strict=True
         ):
             if (scope, arn) not in self._acknowledged:
                 self._acknowledged.add((scope, arn))
                 new[f"IAM5[Resource::{arn}]"] = reason
         if new:
-            _acknowledge_all(scope, new)
+            acknowledge_all(scope, new)

@@ -82,12 +82,10 @@ class DataPermissions:
             Permission(["s3:DeleteObject", "s3:DeleteObjectVersion"], objects, wildcard_reason=reason),
         ]
         self.list_runs = [Permission(["dynamodb:Query"], [f"{arn}/index/{INDEX}"], own_keys)]
-        self.send_dead_letters = [
-            Permission(["sqs:SendMessage"], [queue.queue_arn]),
-            *key_permissions(queue_key, write=True),
-        ]
+        letters = [queue.queue_arn]
+        self.send_dead_letters = [Permission(["sqs:SendMessage"], letters), *key_permissions(queue_key, write=True)]
         consume = ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
-        self.consume_dead_letters = [Permission(consume, [queue.queue_arn]), *key_permissions(queue_key, write=False)]
+        self.consume_dead_letters = [Permission(consume, letters), *key_permissions(queue_key, write=False)]
 
 
 class MachinePermissions:
@@ -99,15 +97,14 @@ class MachinePermissions:
     """
 
     def __init__(self, standard: sfn.StateMachine, express: sfn.IStateMachine | None) -> None:
-        arn = standard.state_machine_arn
+        stack, arn = Stack.of(standard), standard.state_machine_arn
         with_versions = [arn, f"{arn}:*"]
-        executions = Stack.of(standard).format_arn(
+        executions = stack.format_arn(
             service="states",
             resource="execution",
             resource_name=standard.state_machine_name,
             arn_format=ArnFormat.COLON_RESOURCE_NAME,
         )
-        stack = Stack.of(standard)
         stacks = stack.format_arn(service="cloudformation", resource="stack", resource_name=f"{stack.stack_name}/*")
         tags_reason = "Finding a saga by its name searches tags, which cannot be limited to a resource."
         versions_reason = "A run is read and recovered with the version of this state machine that it started on."

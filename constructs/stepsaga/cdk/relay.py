@@ -71,7 +71,7 @@ def connect(
         )
     )
     relay.require_endpoints(["events:PutEvents"])
-    if register_saga(table, "Relays", saga) > _MAX_STREAM_READERS:
+    if len(register_saga(table, "Relays", saga).node.children) > _MAX_STREAM_READERS:
         Annotations.of(relay).add_warning_v2(
             "stepsaga:streamReaders",
             f"More than {_MAX_STREAM_READERS} sagas relay events from one table, and DynamoDB throttles further "

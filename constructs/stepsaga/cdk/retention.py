@@ -6,6 +6,7 @@ back, would ask for just that. So each gets a nonce, a value that is new wheneve
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import jsii
 from aws_cdk import (
@@ -42,6 +43,7 @@ _NEEDED_BY_OPEN_RUNS = [
 ]
 
 
+@cache
 def stack_uuid() -> str:
     """Return a token for the part of the stack's ID that differs when a stack is deleted and created again."""
     return Fn.select(2, Fn.split("/", _STACK_ID))

@@ -7,6 +7,7 @@ from functools import cache
 from aws_cdk import Fn, Stack, Stage, Token
 from constructs import Construct
 
+from stepsaga.cdk.identity import stack_of
 from stepsaga.cdk.storage import is_saga_registered, register_saga
 from stepsaga.protocol.wire import Placeholder
 from stepsaga.shell import command_line
@@ -26,9 +27,10 @@ def in_definition(stage: str) -> str:
     return Placeholder("${Stage}") if stage == deployed_stack_name() else str(stage)
 
 
+@cache
 def top_stack(scope: Construct) -> Stack:
     """Return the stack that is deployed. A nested stack's own name is not known until then."""
-    stack = Stack.of(scope)
+    stack = stack_of(scope)
     while stack.nested_stack_parent:
         stack = stack.nested_stack_parent
     return stack
@@ -40,13 +42,14 @@ def _registry(stage: str) -> str:
 
 def stage_for(scope: Construct, id: str, saga: str, given: str | None) -> str:
     """Return the stage that was given, or else the stack's name, which no other stack in the Region has."""
-    stack = top_stack(scope)
     if given is not None:
         return given
-    if not is_saga_registered(stack, _registry(stack.stack_name), saga):
-        return stack.stack_name
+    stack = top_stack(scope)
+    name = stack.stack_name
+    if not is_saga_registered(stack, _registry(name), saga):
+        return name
     path = [*(each.node.id for each in scope.node.scopes[len(stack.node.scopes) :]), id]
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", ".".join([stack.stack_name, *path]))[:200]
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", ".".join([name, *path]))[:200]
 
 
 def stage_problems(scope: Construct, saga: str, stage: object) -> Iterator[str]:
@@ -70,8 +73,7 @@ def enclosing_names(scope: Construct) -> list[str]:
     return list(dict.fromkeys(name for name in names if re.fullmatch(_NAME, name)))
 
 
-def command_for(scope: Construct, saga: str, stage: str, verb: str, *options: str) -> str:
+def command_for(region: str, saga: str, stage: str, verb: str, *options: str) -> str:
     """Return a `stepsaga` command for one deployment. A stack without a Region is in its deployer's default one."""
-    region = Stack.of(scope).region
     in_region = () if Token.is_unresolved(region) else ("--region", region)
     return command_line(verb, [saga], [*options, "--stage", stage, *in_region])

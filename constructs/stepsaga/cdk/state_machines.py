@@ -13,7 +13,8 @@ from constructs import Construct
 from pydantic_core import to_json
 
 from stepsaga.cdk.hashes import HASH_LENGTH, late_digest
-from stepsaga.cdk.nag import acknowledge
+from stepsaga.cdk.identity import stack_of
+from stepsaga.cdk.nag import acknowledge_all
 from stepsaga.cdk.stages import enclosing_names
 from stepsaga.compiler import Compiled
 from stepsaga.protocol.names import STAGE_TAG, TAG, WITHIN_TAG
@@ -55,7 +56,7 @@ class StateMachines:
         tracing: bool,
         removal_policy: RemovalPolicy,
     ) -> None:
-        stack = Stack.of(scope)
+        stack = stack_of(scope)
         text = compiled.text(partition="${Partition}", note="${Policies}")
         text_hash = hashlib.sha256(text.encode()).hexdigest()[:HASH_LENGTH]
         # Runs are pinned to this hash. It covers the logical IDs of the Lambda versions, and so the functions.
@@ -83,11 +84,10 @@ class StateMachines:
                 tracing_enabled=tracing or None,
                 removal_policy=removal_policy,
             )
-            acknowledge(
-                created, "SF1", "Events can quote business data. The progress table records every step of every run."
-            )
+            reasons = {"SF1": "Events can quote business data. The progress table records every step of every run."}
             if not tracing:
-                acknowledge(created, "SF2", "X-Ray is billed per trace, so it is left to tracing=True.")
+                reasons["SF2"] = "X-Ray is billed per trace, so it is left to tracing=True."
+            acknowledge_all(created, reasons)
             return created
 
         self.express = machine("Express", sfn.StateMachineType.EXPRESS) if express else None
@@ -97,9 +97,10 @@ class StateMachines:
         self.standard = machine("Machine", sfn.StateMachineType.STANDARD)
         resource = self.standard.node.default_child
         assert isinstance(resource, sfn.CfnStateMachine)
-        resource.tags.set_tag(TAG, compiled.deployment.at.saga)
-        resource.tags.set_tag(STAGE_TAG, stage)
-        resource.tags.set_tag(WITHIN_TAG, " ".join(enclosing_names(scope))[:_LONGEST_TAG].strip())
+        tags = resource.tags
+        tags.set_tag(TAG, compiled.deployment.at.saga)
+        tags.set_tag(STAGE_TAG, stage)
+        tags.set_tag(WITHIN_TAG, " ".join(enclosing_names(scope))[:_LONGEST_TAG].strip())
         _version(scope, "Version", self.standard, definition_hash)
 
 
@@ -113,7 +114,7 @@ def _version(scope: Construct, id: str, machine: sfn.StateMachine, definition_ha
     )
     version.apply_removal_policy(RemovalPolicy.RETAIN)
     # With the hash in its logical ID, each definition is a new resource, and the old version is left in place.
-    version.override_logical_id(Stack.of(scope).resolve(version.logical_id)[: 255 - HASH_LENGTH] + definition_hash)
+    version.override_logical_id(stack_of(scope).resolve(version.logical_id)[: 255 - HASH_LENGTH] + definition_hash)
     return version
 
 

@@ -30,6 +30,7 @@ _LOG_KEY_ACTIONS = (
     "ReEncryptTo",
 )
 _STREAM_VIEW = "NEW_AND_OLD_IMAGES"
+_MESSAGE_RETENTION = Duration.days(14)
 
 
 class ProgressTable(dynamodb.Table):
@@ -84,15 +85,15 @@ class ProgressTable(dynamodb.Table):
         )
 
 
-def register_saga(owner: IConstruct, registry: str, saga: str) -> int:
-    """Record that a saga uses a table or a stack, and return how many sagas are now in that registry.
+def register_saga(owner: IConstruct, registry: str, saga: str) -> Construct:
+    """Record that a saga uses a table or a stack, and return that registry.
 
     A registry is a child construct of its owner with an empty construct for each saga, so it adds nothing to the
     template.
     """
     entries = cast(Construct, owner.node.try_find_child(registry) or Construct(cast(Construct, owner), registry))
     Construct(entries, saga)
-    return len(entries.node.children)
+    return entries
 
 
 def is_saga_registered(owner: IConstruct, registry: str, saga: str) -> bool:
@@ -171,8 +172,9 @@ class StorageDefaults:
             removal_policy=self.removal_policy,
         )
         # A bucket that outlives its stack must go on refusing plain HTTP.
-        assert bucket.policy is not None
-        bucket.policy.apply_removal_policy(self.removal_policy)
+        policy = bucket.policy
+        assert policy is not None
+        policy.apply_removal_policy(self.removal_policy)
         acknowledge(bucket, "S1", "Access logs need a bucket of the account's choosing; pass bucket= to have them.")
         return bucket
 
@@ -184,7 +186,7 @@ class StorageDefaults:
             encryption=sqs.QueueEncryption.KMS if self.key else sqs.QueueEncryption.SQS_MANAGED,
             encryption_master_key=self.key,
             enforce_ssl=True,
-            retention_period=Duration.days(14),
+            retention_period=_MESSAGE_RETENTION,
             removal_policy=self.removal_policy,
             **options,
         )
