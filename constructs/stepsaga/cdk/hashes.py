@@ -42,7 +42,10 @@ class _LateDigest:
         return digest(self._stack.resolve(self._value()))
 
     def produce(self, context: IResolveContext) -> str:
-        return self._final or self._compute()
+        if self._final:
+            return self._final
+        # While preparing, CDK only looks for references, several times over, and throws the text away.
+        return "0" * HASH_LENGTH if context.preparing else self._compute()
 
     def validate(self) -> list[str]:
         """Fix the hash. Aspects have run and references between stacks are resolved, so it cannot change any more."""
