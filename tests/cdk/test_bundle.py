@@ -12,6 +12,7 @@ from aws_cdk import App, Stack, assertions, aws_lambda
 from stepsaga.cdk import snapshot
 from stepsaga.cdk.bundle import Bundle
 from stepsaga.cdk.bundle_dependencies import install
+from stepsaga.cdk.bundle_environment import Installed, installed_distributions
 from stepsaga.cdk.bundle_target import Target, default_runtime
 from stepsaga.errors import SagaError
 from support.bundles import scratch_cache, synth, wheel, write  # noqa: F401
@@ -244,3 +245,15 @@ def test_a_file_that_would_replace_a_dependency_is_refused(folder, tmp_path):
 def test_bad_arguments_are_explained(make, message):
     with pytest.raises(SagaError, match=message):
         make()
+
+
+def test_installed_versions_come_from_the_headers_of_every_kind_of_metadata(tmp_path, monkeypatch):
+    write(tmp_path / "a-1.dist-info/METADATA", "Metadata-Version: 2.1\r\nName: A_b\r\nVersion: 1\r\n\r\nVersion: 9")
+    write(tmp_path / "folder.egg-info/PKG-INFO", "Version: 2\nName: folder\n")
+    write(tmp_path / "file.egg-info", "Name: file\nVersion: 3\n")
+    write(tmp_path / "unversioned-4.dist-info/METADATA", "Name: unversioned\n\nVersion: 4")
+    (tmp_path / "empty-5.dist-info").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", [str(tmp_path)])
+        found = installed_distributions()
+    assert found == {"a-b": Installed("1", None), "file": Installed("3", None), "folder": Installed("2", None)}

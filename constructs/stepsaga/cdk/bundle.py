@@ -208,16 +208,17 @@ class Bundle:
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def _asset(self) -> aws_lambda.Code:
+        folder = str(self._dependencies.folder)
+        return aws_lambda.Code.from_asset(folder, bundling=self._bundling, asset_hash=self._hash)
+
+    @cached_property
+    def _bundling(self) -> BundlingOptions:
         # This is not checked in _Assembler, because an exception raised there would lose its type inside jsii.
         self._check_contents()
-        return aws_lambda.Code.from_asset(
-            str(self._dependencies.folder),
-            asset_hash=self._hash,
-            bundling=BundlingOptions(
-                image=DockerImage.from_registry("unused"),
-                local=_Assembler(self._files, self._dependencies, self._target),
-                output_type=BundlingOutput.NOT_ARCHIVED,
-            ),
+        return BundlingOptions(
+            image=DockerImage.from_registry("unused"),
+            local=_Assembler(self._files, self._dependencies, self._target),
+            output_type=BundlingOutput.NOT_ARCHIVED,
         )
 
     def _check_contents(self) -> None:

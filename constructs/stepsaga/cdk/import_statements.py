@@ -4,6 +4,7 @@ import ast
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 _CATCH_A_MISSING_MODULE = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
@@ -45,14 +46,17 @@ class SourceModule:
         except SyntaxError:
             # The runtime may have a newer Python than this one.
             self._tree = ast.Module([], [])
-        used = {_dotted(node) for node in ast.walk(self._tree) if isinstance(node, ast.Attribute)}
+        nodes = list(ast.walk(self._tree))
+        used = {_dotted(node) for node in nodes if isinstance(node, ast.Attribute)}
         self.changes_path = not used.isdisjoint({"sys.path", "site.addsitedir"})
         self._functions = {node.name: node for node in self._tree.body if isinstance(node, _FUNCTIONS)}
+        self._functions_at_any_depth = [node for node in nodes if isinstance(node, _FUNCTIONS)]
         self._aliases = self._aliases_in(self._tree.body)
 
-    def run_by_import(self) -> Iterator[Import | str]:
-        """Yield what importing the module certainly imports, and the dotted names of the functions that it calls."""
-        return self._effects(self._tree.body, ())
+    @cached_property
+    def run_by_import(self) -> list[Import | str]:
+        """What importing the module certainly imports, and the dotted names of the functions that it calls."""
+        return list(self._effects(self._tree.body, ()))
 
     def run_by_call(self, function: str) -> Iterator[Import | str]:
         """Yield the same for a call of a function that the module defines, or has imported from another."""
@@ -63,8 +67,8 @@ class SourceModule:
 
     def run_by_step(self, line: int) -> Iterator[Import | str]:
         """Yield the same for the step's function that starts at this line, with the branches that its data chooses."""
-        for node in ast.walk(self._tree):
-            if isinstance(node, _FUNCTIONS) and min(it.lineno for it in (node, *node.decorator_list)) == line:
+        for node in self._functions_at_any_depth:
+            if min(it.lineno for it in (node, *node.decorator_list)) == line:
                 parameters = {it.arg for it in ast.walk(node.args) if isinstance(it, ast.arg)}
                 yield from self._effects(node.body, parameters)
 

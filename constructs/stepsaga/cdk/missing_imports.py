@@ -77,7 +77,7 @@ class ImportGraph:
             for step in _with_parents(name):
                 if step not in imported:
                     imported[step] = module = self._source(step)
-                    waiting.extend([(module, module.run_by_import())] if module else [])
+                    waiting.extend([(module, module.run_by_import)] if module else [])
 
         for package in {name.partition(".")[0] for name, functions in entries.items() if functions}:
             files = [*self._site.glob(f"{package}.py"), *self._site.glob(f"{package}/**/*.py")]
