@@ -1,7 +1,6 @@
 """Reads what is installed in the Python environment that synthesizes, so that a bundle can get the same packages."""
 
 import json
-import re
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -10,9 +9,6 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from packaging.utils import canonicalize_name
-
-_NAME = re.compile(r"(?im)^Name:[ \t]*(.+)")
-_VERSION = re.compile(r"(?im)^Version:[ \t]*(.+)")
 
 
 @dataclass(frozen=True)
@@ -32,11 +28,9 @@ def installed_distributions() -> dict[str, Installed]:
     """Return the distributions that this process can import, by their normalized names, in sorted order."""
     found: dict[str, Installed] = {}
     for distribution in metadata.distributions():
-        # `distribution.metadata` would parse each whole README as an email, on every synth.
-        text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or distribution.read_text("")
-        headers = (text or "").partition("\n\n")[0]
-        if (name := _NAME.search(headers)) and (version := _VERSION.search(headers)):
-            found.setdefault(canonicalize_name(name[1]), Installed(version[1], _url(distribution)))
+        about = distribution.metadata
+        if "Name" in about and "Version" in about:
+            found.setdefault(canonicalize_name(about["Name"]), Installed(about["Version"], _url(distribution)))
     return dict(sorted(found.items()))
 
 
@@ -49,13 +43,11 @@ def source_folder(distribution: metadata.Distribution) -> Path | None:
 def _url(distribution: metadata.Distribution) -> str | None:
     record = distribution.read_text("direct_url.json")
     if record is None:
-        if not distribution.read_text("PKG-INFO"):
-            return None
         # `setup.py develop` and setuptools' editable installs leave an .egg-info in the project or in its `src`.
         place = Path(str(distribution.locate_file(""))).resolve()
         project = place.parent if place.name == "src" else place
         has_build = (project / "setup.py").exists() or (project / "pyproject.toml").exists()
-        return project.as_uri() if has_build else None
+        return project.as_uri() if has_build and distribution.read_text("PKG-INFO") else None
     # Conda's packages record the folder of the machine that built them, though they came from a channel by name.
     if (distribution.read_text("INSTALLER") or "").strip() == "conda":
         return None
