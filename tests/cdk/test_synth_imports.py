@@ -1,4 +1,4 @@
-"""An app does not wait for CDK modules that only other apps need."""
+"""An app does not wait for modules that only other apps need."""
 
 import os
 import subprocess
@@ -19,3 +19,8 @@ def test_a_saga_without_routes_or_tasks_does_not_load_their_modules():
     loaded = set(done.stdout.split())
     assert "aws_cdk.aws_lambda" in loaded
     assert not loaded & {"aws_cdk.aws_apigateway", "aws_cdk.aws_apigatewayv2", "aws_cdk.aws_stepfunctions_tasks"}
+
+
+def test_the_constructs_do_not_load_boto3():
+    code = "import sys, stepsaga.cdk; print('boto3' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"

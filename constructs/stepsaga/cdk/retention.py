@@ -28,7 +28,7 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct, IConstruct
 
 from stepsaga.cdk.hashes import digest
-from stepsaga.client.ownership import NONCE_VARIABLE, POLICY_LIST, ROLE_TAG, PolicyName
+from stepsaga.protocol.marks import NONCE_VARIABLE, POLICY_LIST, ROLE_TAG, PolicyName
 
 DEFAULT_REMOVAL_POLICY = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE
 """Plain `RETAIN` would also keep everything that a failed first deploy had created."""

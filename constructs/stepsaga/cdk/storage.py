@@ -16,7 +16,7 @@ from constructs import Construct, IConstruct
 
 from stepsaga.cdk.nag import acknowledge
 from stepsaga.cdk.retention import DEFAULT_REMOVAL_POLICY, stack_uuid
-from stepsaga.client.ownership import LOG_PREFIX
+from stepsaga.protocol.marks import LOG_PREFIX
 from stepsaga.protocol.store import INDEX
 
 # The guide's wildcards, spelled out for a symmetric key.

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 from botocore.exceptions import ClientError
 
 from stepsaga.client.discovery import pages, tagged
-from stepsaga.client.ownership import DELETED, LOG_PREFIX, ROLE_TAG, STACK_TAG, PolicyName
+from stepsaga.client.ownership import DELETED, STACK_TAG
 from stepsaga.client.removals import Removal, unless_gone
 from stepsaga.client.versions import Uses
 from stepsaga.errors import Refused
 from stepsaga.journal.aws import AwsBackend, Clients, unqualified
 from stepsaga.journal.aws_errors import code_of
+from stepsaga.protocol.marks import LOG_PREFIX, ROLE_TAG, PolicyName
 
 _HANDLER = "stepsaga.runtime.function.handler"
 # A definition that does not list its policies had them named after their logical IDs, which begin like the role's.

@@ -8,10 +8,10 @@ from typing import get_args
 from stepsaga.client import versions
 from stepsaga.client.discovery import machines, pages
 from stepsaga.client.leftovers import Leftovers, Stack, stack_of
-from stepsaga.client.ownership import NONCE_VARIABLE
 from stepsaga.client.removals import Kind, Removal, unless_gone
 from stepsaga.client.versions import Uses, Version, qualifier
 from stepsaga.journal.aws import AwsBackend, unqualified
+from stepsaga.protocol.marks import NONCE_VARIABLE
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from stepsaga.client.client import SagaClient
 from stepsaga.client.discovery import pages
-from stepsaga.client.ownership import POLICY_LIST, PolicyName
 from stepsaga.client.run import Run, StatusFilter
 from stepsaga.compiler.states import states_in
 from stepsaga.journal.aws import AwsBackend
+from stepsaga.protocol.marks import POLICY_LIST, PolicyName
 from stepsaga.protocol.wire import Deployment, deployment_of
 
 _FUNCTION = re.compile(r"arn:[\w-]+:lambda:[\w-]+:\d+:function:[\w.-]+(?::[\w$-]+)?")
