@@ -341,4 +341,7 @@ def test_a_large_definition_goes_as_an_asset():
     assert "DefinitionString" not in machine
     assert len(json.dumps(synthesized.json)) < 100_000
     with open(f"{stack.node.root.outdir}/asset.{machine['DefinitionS3Location']['Key']}") as file:
-        assert json.load(file)["States"]["step219"]["Resource"] == "arn:${Partition}:states:::lambda:invoke"
+        states = json.load(file)["States"]
+    assert states["step219"]["Resource"] == "${Participant_stock}"
+    assert states["Send dead letter"]["Resource"] == "arn:${Partition}:states:::lambda:invoke"
+    assert {"Participant_stock", "Partition"} <= machine["DefinitionSubstitutions"].keys()
