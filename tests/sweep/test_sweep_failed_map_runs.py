@@ -37,9 +37,6 @@ def test_the_items_after_a_failed_one_do_begin(where, ending):
 @pytest.mark.search
 @pytest.mark.parametrize("kind", ["plain", "callback", "external"])
 @pytest.mark.parametrize("where", SHAPES)
-def test_the_sweep_finds_nothing(where, kind, request):
-    if FULL_SWEEP and (where, kind) == ("after the pivot", "callback"):
-        reason = "check blames the run when one item's lost reply times out after a resume for another item"
-        request.applymarker(pytest.mark.xfail(reason=reason))
+def test_the_sweep_finds_nothing(where, kind):
     report = Built(SHAPES[where](kind)).check(depth=2, budget=BUDGET)
     assert report.ok, report
