@@ -29,7 +29,7 @@ def texts_in(value):
 
 def test_the_size_of_five_steps_and_of_each_further_one():
     five, fifty = (len(deployed(sagas.line(steps))) for steps in (5, 50))
-    assert five < 22_200
+    assert five < 22_300
     assert (fifty - five) / 45 < 3_250
 
 

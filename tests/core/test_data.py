@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from stepsaga import InvalidInput, Participant, Saga, end, pivot, ref, when
 from stepsaga.client import SagaClient
-from stepsaga.testing import LocalRunner
+from stepsaga.testing import LocalRunner, TaskError
 from support.interceptors import hooks
-from support.tally import ORDER, Declined, Order, Receipt, runner
+from support.tally import ORDER, Declined, Order, Receipt, lines, runner
 
 
 class Exact(BaseModel):
@@ -93,6 +93,25 @@ def test_input_that_does_not_fit_is_refused_before_any_effect(shop, given, field
     local.advance(3_600)
     assert (execution.error, shop.log, local.dump()["items"]) == ("Saga.InvalidInput", [], {})
     assert field in execution.cause
+
+
+@pytest.mark.parametrize("on_failure", ["hold", "continue"])
+@pytest.mark.parametrize(("given", "error"), [({"id": 7}, "Saga.InvalidInput"), (lines(1), "Saga.KeyConflict")])
+def test_a_refusal_is_not_retried_when_a_later_state_is_the_first_to_see_the_input(shop, on_failure, given, error):
+    local, reached = runner(shop.step("a"), shop.step("b"), on_compensation_failure=on_failure), []
+    local.run(ORDER)
+
+    def throttle_the_first_state(invocation, proceed):
+        if invocation.state == "a":
+            raise TaskError("Lambda.TooManyRequestsException", "Rate Exceeded.")
+        reached.append(invocation.state)
+        return proceed(invocation)
+
+    local.intercept(hooks(deliver=throttle_the_first_state))
+    execution = local.start_execution(given, key="o-1", name="direct")
+    local.advance(86_400)
+    assert (execution.error, shop.log, local.client.status("o-1").status) == (error, ["a", "b"], "completed")
+    assert len(reached) == len(set(reached)) > 1
 
 
 def test_a_direct_start_refuses_an_integer_that_may_have_been_rounded():

@@ -40,11 +40,8 @@ _REST_OF_REQUEST = 8_000
 # Most placeholders stand for the ARN of a Lambda version, which can have 130 characters.
 _SUBSTITUTION_GROWTH = 120
 _NAMED = (Part, SentInput, wire.Shape, Predicate)
-_DECLINE = Catcher(
-    error_names(signals.InvalidInput, signals.KeyConflict, signals.Superseded),
-    DECLINED,
-    output=template("$states.errorOutput"),
-)
+_REFUSED = error_names(signals.InvalidInput, signals.KeyConflict)
+_DECLINE = Catcher((*_REFUSED, *error_names(signals.Superseded)), DECLINED, output=template("$states.errorOutput"))
 
 
 def compile_saga(
@@ -129,7 +126,11 @@ def _build(builder: Builder, address: wire.Address, retention: int | None) -> tu
     _add_endings(builder, machine, deployment)
     if saga.lock:
         locking.let_endings_wake(builder)
-    _note_needed_code(builder, machine, deployment.opening, named)
+    openers = list(_may_open(machine, machine.start, set()))
+    for state in openers:
+        # Its catchers lead to `Send dead letter`, which meets the same refusal and declines the execution.
+        state.final += _REFUSED
+    _note_needed_code(builder, openers, deployment.opening, named)
     return machine, deployment
 
 
@@ -277,10 +278,10 @@ def _add_endings(builder: Builder, machine: Block, deployment: wire.Deployment) 
 
 
 def _note_needed_code(
-    builder: Builder, machine: Block, opening: wire.Opening, found: list[tuple[Invoke, list[Wire]]]
+    builder: Builder, openers: list[Invoke], opening: wire.Opening, found: list[tuple[Invoke, list[Wire]]]
 ) -> None:
     """List in the manifest the types and predicates that each function's states name."""
-    named = [(state, opening.input.name) for state in _may_open(machine, machine.start, set())]
+    named = [(state, opening.input.name) for state in openers]
     for state, code in found:
         named += [(state, each.name) for each in code if isinstance(each, wire.Shape)]
         named += [(state, each.function) for each in code if isinstance(each, Predicate)]
