@@ -15,7 +15,7 @@ from stepsaga.check import CheckWarning
 from stepsaga.check.observation import differences, parts_of
 from stepsaga.compiler import compile_saga
 from stepsaga.pictures import check_page
-from stepsaga.testing import check
+from stepsaga.testing import Interceptor, check
 
 ORDER = {"id": "o-1"}
 
@@ -289,6 +289,12 @@ def test_several_inputs_make_one_report_and_a_violation_names_its_own():
     setup, observe = hooks.values()
     (violation,) = check(saga, inputs=inputs, setup=setup, observe=observe, fail_fast=True).violations
     assert (violation.input, eval(violation.reproduce).violations[0].message) == (1, violation.message)
+
+
+def test_an_object_without_a_name_is_left_to_fill_in_in_the_line_to_paste():
+    saga, hooks = gift_shop("forget")
+    (violation,) = check(saga, ORDER | {"gift": True}, **hooks, interceptors=[Interceptor()], fail_fast=True).violations
+    assert "interceptors=[...]" in violation.reproduce
 
 
 def test_a_request_that_lands_after_its_compensation_is_a_risk():

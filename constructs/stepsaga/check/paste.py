@@ -37,6 +37,7 @@ def _spelled(value: Any, known: Mapping[str, Any]) -> str:
         return "{" + ", ".join(f"{key!r}: {_spelled(inner, known)}" for key, inner in value.items()) + "}"
     if isinstance(value, list) and not all(isinstance(inner, str | int | float | None) for inner in value):
         return "[" + ", ".join(_spelled(inner, known) for inner in value) + "]"
-    if callable(value):
+    # Python's default repr cannot be pasted.
+    if callable(value) or type(value).__repr__ is object.__repr__:
         return str(value.__name__) if getattr(value, "__name__", "").isidentifier() else "..."
     return repr(value)
