@@ -56,7 +56,7 @@ def test_a_run_with_the_same_values_and_the_same_lock_keeps_them(runner):
 
 def test_a_run_whose_objects_a_lifecycle_rule_has_deleted_is_erased_all_the_same(runner):
     runner.run(account("a"))
-    runner.backend.storage.blobs.clear()
+    assert runner.client.backend.store.delete_blobs("")
     runner.client.erase("a", free_key=True)
     assert runner.stored_items("a") == {}
 
@@ -295,7 +295,7 @@ def test_shared_objects_are_remembered_when_there_is_no_time_to_read_the_other_r
     for key, customer in {"a": "ann-secret", "b": "bob"}.items():
         runner.run(account(key, customer))
     runner = as_the_first_release_stored(runner)
-    backend = runner.backend
+    backend = runner.client.backend
     erasure.delete_data(backend, erasure.store_tombstones(backend, erasure.runs_of(backend, "a")), until=0)
     assert len(runner.dump()["objects"]) == 4
     runner.advance(HOUR)
@@ -342,7 +342,8 @@ def test_an_object_that_s3_refuses_to_delete_is_reported(aws, monkeypatch):
 
 def test_two_stages_that_share_a_bucket_keep_their_objects_apart():
     dev, prod = LocalRunner(accounts()), LocalRunner(accounts())
-    prod.backend.storage.table, prod.backend.storage.blobs = "prod", dev.backend.storage.blobs
+    store = prod.client.backend.store
+    store.table, store.blobs = "prod", dev.client.backend.store.blobs
     for stage in (dev, prod):
         stage.run(account("a"))
     dev.client.erase("a")

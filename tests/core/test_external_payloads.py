@@ -59,14 +59,14 @@ def test_the_default_payload_is_the_input_as_it_was_sent(given, timeout, fail):
 
 def test_it_is_kept_when_the_client_had_only_the_schema():
     local, seen = selling()
-    SagaClient(local.backend).start(given := {"id": "1", "city": "Oslo", "tenant": "acme"})
+    SagaClient(local.client.backend).start(given := {"id": "1", "city": "Oslo", "tenant": "acme"})
     assert (local.finish("1").input.city, seen) == ("OSLO", [given])
 
 
 @pytest.mark.parametrize("has_model", [True, False])
 def test_a_start_that_differs_in_a_field_that_is_only_sent_on_is_a_conflict(has_model):
     local, _ = selling()
-    client = local.client if has_model else SagaClient(local.backend)
+    client = local.client if has_model else SagaClient(local.client.backend)
     client.start({"id": "1", "city": "OSLO", "amount": 5})
     local.finish("1")
     assert client.start({"amount": 5, "id": "1", "note": None, "city": "OSLO"}).status == "completed"
@@ -99,7 +99,7 @@ def test_a_ref_to_the_input_gives_it_as_its_model_has_it():
     local, seen = selling(payload={"sale": ref(Sale)})
     run = local.run({"id": "1", "city": "Oslo", "tenant": "acme"})
     assert seen == [{"sale": run.input.model_dump(mode="json")}]
-    assert "acme" not in json.dumps(local.backend.stored_header("1"))
+    assert "acme" not in json.dumps(local.stored_items("1")["header"])
 
 
 @BOTH_WAYS

@@ -22,6 +22,7 @@ from stepsaga import (
     ref,
 )
 from stepsaga.client.signals import send
+from stepsaga.journal.journal import Journal
 from stepsaga.testing import LocalRunner, check, faults
 from support.full_sweep import FULL_SWEEP
 from support.tally import ORDER, Order, Receipt, Shop, lines, runner, saga
@@ -92,7 +93,8 @@ def test_a_signal_that_a_validator_refuses_interrupts_nothing(express):
     shop = Shop()
     local = waiting(unless_paid(shop), express=express)
     # This is what a client does that has only the schema.
-    assert send(local.backend, local.backend.direct_journal("o-1"), "Paid", '{"cents":-5}') == "accepted"
+    backend = local.client.backend
+    assert send(backend, Journal(backend, "shop", "o-1"), "Paid", '{"cents":-5}') == "accepted"
     local.advance(HOUR)
     run = local.client.status("o-1")
     assert ([wait.kind for wait in run.waiting], run.signals[0].failure.step) == (["reply"], "ask")

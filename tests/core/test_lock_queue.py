@@ -105,7 +105,7 @@ def test_status_says_that_a_run_waits_for_the_lock_and_until_when(shop, express)
 def test_the_queue_moves_on_when_an_operator_ends_a_run(shop, express, verb, who):
     local, token = queued(shop, "first", "second", express=express)
     if verb == "forget":
-        local.backend.forget(who)
+        local.forget(who)
     else:
         getattr(local.client, verb)(who, **({"note": "by hand"} if verb == "abandon" else {}))
     if who == "first":
@@ -279,7 +279,7 @@ def race(seed, express):
     for position, id in enumerate(ids, 1):
         local.start({"id": id}, fail=random.choice([{}, {}, {"b": Declined()}]))
         if random.random() < 0.3:
-            local.backend.start(local.backend.locate(None), f"duplicate-{id}", {"stepsaga": 1, "run": id})
+            local.start_execution({"stepsaga": 1, "run": id}, key=id, name=f"duplicate-{id}")
         local.advance(random.choice([0, 0.1, 1, 3]))
         if random.random() < 0.3:
             with suppress(Refused):

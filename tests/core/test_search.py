@@ -80,10 +80,10 @@ def test_pages_on_dynamodb_have_each_run_once(aws, runner):
 def test_a_run_is_found_by_its_validated_value_however_it_began(runner):
     runner.start_execution(account("bare", email="ANN@example.com"), key="bare")
     runner.advance(5)
-    SagaClient(runner.backend).start(account("no model", email="Ann@example.com"))
+    SagaClient(runner.client.backend).start(account("no model", email="Ann@example.com"))
     runner.advance(5)
     assert keys(runner.client, email="aNN@example.com") == ["no model", "bare"]
-    assert keys(SagaClient(runner.backend), email="ann@example.com") == ["no model", "bare"]
+    assert keys(SagaClient(runner.client.backend), email="ann@example.com") == ["no model", "bare"]
 
 
 def test_a_start_that_was_refused_is_not_found(runner):
@@ -95,11 +95,11 @@ def test_a_start_that_was_refused_is_not_found(runner):
 
 def test_a_run_whose_client_had_not_heard_of_the_field_is_found():
     runner = LocalRunner(accounts(search=[]))
-    stale = runner.backend.deployment
+    stale = runner.client.backend.deployment
     runner.deploy(accounts())
-    latest, runner.backend.deployment = runner.backend.deployment, stale
+    latest, runner.client.backend.deployment = runner.client.backend.deployment, stale
     runner.run(account("a", "ann"))
-    runner.backend.deployment = latest
+    runner.client.backend.deployment = latest
     assert keys(runner.client, customer="ann") == ["a"]
 
 
@@ -132,7 +132,7 @@ def test_a_value_may_be_text_or_have_its_own_type(field, spellings):
     runner = LocalRunner(sales([field]))
     runner.run({"buyer": {"Number": 42}, "total": "1.50"}, key="a")
     runner.advance(timedelta(seconds=1))
-    for client in (runner.client, SagaClient(runner.backend)):
+    for client in (runner.client, SagaClient(runner.client.backend)):
         assert [keys(client, **{field: value}) for value in spellings] == [["a"]] * len(spellings)
 
 

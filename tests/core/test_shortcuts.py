@@ -54,7 +54,7 @@ def test_a_listed_run_shows_all_that_its_status_does():
 
 def test_the_oldest_carried_values_make_room_by_their_bytes():
     with LocalRunner(picture_sagas.line()) as runner:
-        values = Values(Journal(runner.backend, "shop", "o-1"))
+        values = Values(Journal(runner.client.backend, "shop", "o-1"))
     for name in "abc":
         values.carry(name, "x" * 5_000)
     values.carry("d", "€" * 5_000)

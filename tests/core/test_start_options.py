@@ -35,7 +35,7 @@ def billing(shop, key=("tenant", "period.month", "rate")):
 @pytest.mark.parametrize("has_model", [True, False])
 def test_a_key_of_several_fields_is_found_by_its_values_or_its_text(shop, has_model):
     local = LocalRunner(billing(shop))
-    client = local.client if has_model else SagaClient(local.backend)
+    client = local.client if has_model else SagaClient(local.client.backend)
     key = client.start(BILL).key
     assert key == "a%2Fb%252F/3/1.5"
     for spelling in (key, ("a/b%2F", 3, Decimal("1.500")), ["a/b%2F", "3", "1.5"], "a%2Fb%252F/3/1.50"):
@@ -75,7 +75,7 @@ def test_the_watchdog_finds_such_a_key_in_a_status_event(shop):
 
 
 def test_a_client_that_knows_only_single_keys_begins_no_run(shop):
-    opening = LocalRunner(billing(shop)).backend.deployment.opening.replace(key_fields=())
+    opening = LocalRunner(billing(shop)).compiled.deployment.opening.replace(key_fields=())
     with pytest.raises(InvalidInput, match="several fields, which needs a newer stepsaga"):
         admit(opening, Bill(**BILL).model_dump_json(), Bill)
 

@@ -12,6 +12,7 @@ from stepsaga import ref
 from stepsaga.cdk import Bundle, SagaMachine
 from stepsaga.compiler import CONTROL
 from stepsaga.journal import parking
+from stepsaga.journal.journal import Journal
 from stepsaga.journal.own_machine import OwnMachine
 from stepsaga.protocol.wire import DESCRIBING_STATE
 from stepsaga.testing import LocalRunner
@@ -44,7 +45,7 @@ def test_an_express_execution_starts_a_parked_run_on_the_version_that_it_is_pinn
         runner.run(account("holder", size=10), fail={"write": OSError(), "refund": OSError()})
         runner.start(account("next", size=10))
         runner.advance(1)
-        blueprint, journal = runner.backend.stack.blueprint, runner.backend.direct_journal("next")
+        blueprint, journal = runner.stack.blueprint, Journal(runner.client.backend, "accounts", "next")
         express, role, started = blueprint.values["Express"], blueprint.own[CONTROL].role, []
 
         def describe(arn):

@@ -97,7 +97,7 @@ def test_the_watchdog_cleans_up_each_minute_only_with_a_retention(monkeypatch, r
     with LocalRunner(app(retention).machine) as runner:
         done = []
         monkeypatch.setenv("STEPSAGA_MACHINE", "any")
-        monkeypatch.setattr(watchdog_function, "_backend", lambda machine: runner.backend)
+        monkeypatch.setattr(watchdog_function, "_backend", lambda machine: runner.client.backend)
         monkeypatch.setattr(cleanup, "clean_up", lambda backend, until: done.append(until))
         for _ in range(60):
             runner.clock.now += 60
@@ -110,12 +110,12 @@ def plain_runner(runs):
     runner = LocalRunner(accounts(write, search=[]))
     for number in range(runs):
         runner.run(account(str(number), size=1))
-    runner.backend.deployment = runner.backend.deployment.replace(retention=3_600)
+    runner.client.backend.deployment = runner.client.backend.deployment.replace(retention=3_600)
     return runner
 
 
 def clean_up(runner):
-    cleanup.clean_up(runner.backend, runner.backend.now() + 50_000)
+    cleanup.clean_up(runner.client.backend, runner.client.backend.now() + 50_000)
 
 
 def test_a_backlog_is_worked_through_and_runs_that_ended_later_do_not_hold_it_up():

@@ -148,7 +148,7 @@ def test_an_abandoned_run_stops_waiting_and_takes_no_signal():
     runner.start(INVOICE)
     runner.advance(5)
     assert runner.client.abandon(KEY, note="written off").waiting == []
-    assert SagaClient(runner.backend).signal(KEY, Paid(amount=1)) == "late"
+    assert SagaClient(runner.client.backend).signal(KEY, Paid(amount=1)) == "late"
     runner.advance(5)
     assert "RUNNING" not in [execution.status for execution in runner.trace(KEY).executions]
     assert runner.finish(KEY).steps == []
