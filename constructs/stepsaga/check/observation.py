@@ -85,7 +85,7 @@ def _keyed_members(value: Any) -> Iterable[tuple[Any, Any]] | None:
     if dataclasses.is_dataclass(value):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     # A copy of an object that has no `==` of its own would equal nothing.
-    is_plain = not _defines(type(value), "__eq__") and not callable(value) and not isinstance(value, Enum | Iterator)
+    is_plain = not defines(type(value), "__eq__") and not callable(value) and not isinstance(value, Enum | Iterator)
     if isinstance(value, SimpleNamespace) or (is_plain and hasattr(value, "__dict__")):
         return [*vars(value).items()]
     return None
@@ -93,12 +93,12 @@ def _keyed_members(value: Any) -> Iterable[tuple[Any, Any]] | None:
 
 def _shown(member: Any) -> str:
     """Python's default repr has only an address, which says nothing and differs in every scenario."""
-    if _defines(type(member), "__repr__") or not hasattr(member, "__dict__"):
+    if defines(type(member), "__repr__") or not hasattr(member, "__dict__"):
         return brief(member)
     return f"{type(member).__name__}({brief(vars(member))})"
 
 
-def _defines(kind: type, method: str) -> bool:
+def defines(kind: type, method: str) -> bool:
     return any(method in vars(base) for base in kind.__mro__[:-1])
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from stepsaga.check.observation import defines
 from stepsaga.check.options import RunOptions
 
 
@@ -38,6 +39,6 @@ def _spelled(value: Any, known: Mapping[str, Any]) -> str:
     if isinstance(value, list) and not all(isinstance(inner, str | int | float | None) for inner in value):
         return "[" + ", ".join(_spelled(inner, known) for inner in value) + "]"
     # Python's default repr cannot be pasted.
-    if callable(value) or type(value).__repr__ is object.__repr__:
+    if callable(value) or not defines(type(value), "__repr__"):
         return str(value.__name__) if getattr(value, "__name__", "").isidentifier() else "..."
     return repr(value)
