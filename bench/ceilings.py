@@ -7,7 +7,7 @@ from bench import sagas
 from bench.bills import STEPS
 from bench.figures import Table, number
 from stepsaga.cost import Usage, estimate
-from stepsaga.protocol.records import SHARDS
+from stepsaga.protocol.table_keys import SHARDS
 
 
 class Quota(NamedTuple):

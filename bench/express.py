@@ -9,7 +9,7 @@ from bench.bills import STEPS, durable
 from bench.figures import Table
 from stepsaga.cost import Option, Prices, Usage, estimate
 from stepsaga.cost.store import StoreMeter
-from stepsaga.protocol.records import HEADER
+from stepsaga.protocol.table_keys import HEADER
 from stepsaga.testing import Interceptor, LocalRunner
 from stepsaga.testing.interceptors import ItemChange
 

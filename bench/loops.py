@@ -15,7 +15,7 @@ from bench.sagas import BASE64, KB
 from stepsaga import Context, Participant, Retry, Saga, for_each, receive, ref
 from stepsaga.cost import Prices, Usage
 from stepsaga.cost.store import StoreMeter
-from stepsaga.protocol.records import HEADER
+from stepsaga.protocol.table_keys import HEADER
 from stepsaga.testing import Interceptor, LocalRunner
 from stepsaga.testing.interceptors import GetBlob, QueryItems, ReadItems, WriteItems
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from stepsaga.protocol.records import HEADER
+from stepsaga.protocol.table_keys import HEADER
 from stepsaga.protocol.transitions import RUN_TRANSITIONS, STEP_TRANSITIONS
 from support.random_sagas import Built
 from support.rules import replaced, returning

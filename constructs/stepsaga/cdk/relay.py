@@ -12,7 +12,7 @@ from aws_cdk import aws_sqs as sqs
 from stepsaga.cdk.function import BundledFunction
 from stepsaga.cdk.nag import acknowledge
 from stepsaga.cdk.storage import register_saga
-from stepsaga.protocol.records import EVENT_PREFIX, HEADER, partition_of
+from stepsaga.protocol.table_keys import EVENT_PREFIX, HEADER, partition_of
 from stepsaga.runtime.outbox import source_of
 
 TIMEOUT = 900

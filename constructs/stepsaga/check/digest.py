@@ -14,8 +14,9 @@ from stepsaga.local.faults.run import FaultedRun
 from stepsaga.local.faults.scenario import ScenarioTracker
 from stepsaga.local.interceptors import Interceptor, Proceed, StateEntry
 from stepsaga.local.invocation import TaskInvocation
-from stepsaga.protocol.records import HEADER, NO_EFFECT
+from stepsaga.protocol.records import NO_EFFECT
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.table_keys import HEADER
 
 _INCIDENTAL = {"v", "execution", "progress", "remarks", "secret", "due", "check_at", "lease", "reply_by", "at"}
 _SETTLED = ("done", "compensated")

@@ -15,8 +15,8 @@ from stepsaga.language.context import Context
 from stepsaga.local.trace import Attempt, SentReply
 from stepsaga.local.traits import SagaTraits, StepTraits
 from stepsaga.protocol.failure import label_of
-from stepsaga.protocol.records import HEADER, positions
 from stepsaga.protocol.store import Item, Write
+from stepsaga.protocol.table_keys import HEADER, positions
 from stepsaga.protocol.wire import DEADLINE, kept_name
 
 

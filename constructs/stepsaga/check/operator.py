@@ -10,7 +10,8 @@ from stepsaga.journal.backward import is_owed
 from stepsaga.journal.replies import close_reply
 from stepsaga.local.faults.run import FaultedRun
 from stepsaga.protocol import signals
-from stepsaga.protocol.records import Record, positions
+from stepsaga.protocol.records import Record
+from stepsaga.protocol.table_keys import positions
 
 
 def heal(run: FaultedRun, evidence: Evidence) -> None:

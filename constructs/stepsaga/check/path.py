@@ -9,7 +9,7 @@ from stepsaga.check.system import Finding
 from stepsaga.journal.values import KEPT
 from stepsaga.language import plan
 from stepsaga.language.plan import Node, SequenceNode
-from stepsaga.protocol.records import mark_name
+from stepsaga.protocol.table_keys import mark_name
 
 Index = tuple[int, ...]
 

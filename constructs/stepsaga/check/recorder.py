@@ -15,8 +15,8 @@ from stepsaga.local.trace import Attempt
 from stepsaga.local.traits import name_of_error
 from stepsaga.local.user_calls import result_of
 from stepsaga.protocol.conditions import Condition, Predicate
-from stepsaga.protocol.records import partition_of
 from stepsaga.protocol.store import EffectRefused
+from stepsaga.protocol.table_keys import partition_of
 from stepsaga.runtime.external_outcomes import failure_in
 
 

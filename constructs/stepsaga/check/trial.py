@@ -31,7 +31,7 @@ from stepsaga.local.trace import events_in
 from stepsaga.local.user_calls import result_of, run_async
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import label_of
-from stepsaga.protocol.records import EVENT_PREFIX, HEADER
+from stepsaga.protocol.table_keys import EVENT_PREFIX, HEADER
 from stepsaga.runtime.code import finished
 
 

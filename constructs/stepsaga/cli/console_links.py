@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from stepsaga.client import Run
 from stepsaga.client.versions import describe
 from stepsaga.journal.aws import AwsBackend
-from stepsaga.protocol.records import run_id
+from stepsaga.protocol.table_keys import run_id
 
 _CONSOLES = {"aws-cn": "console.amazonaws.cn", "aws-us-gov": "console.amazonaws-us-gov.com"}
 

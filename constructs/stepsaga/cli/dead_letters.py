@@ -105,7 +105,7 @@ def redrive(
 def _names(key: str, id: str) -> bool:
     """Return whether a KEY argument is a run's id, or the business key that the run shares with any others."""
     from stepsaga.protocol.keys import key_and_number
-    from stepsaga.protocol.records import run_id
+    from stepsaga.protocol.table_keys import run_id
 
     return key == id or (not key_and_number(key)[1] and run_id(key) == key_and_number(id)[0])
 
@@ -114,7 +114,7 @@ def _current_result(deployed: Deployed, id: str) -> RunResult:
     """Read the run's status. A letter can outlive its run, which then has the status `erased` or `unknown`."""
     from stepsaga.cli.bulk_resume import RunResult, result_of
     from stepsaga.errors import RunErased, UnknownRun
-    from stepsaga.protocol.records import run_id
+    from stepsaga.protocol.table_keys import run_id
 
     try:
         return result_of(deployed.client.status(id))
@@ -127,7 +127,7 @@ def _current_result(deployed: Deployed, id: str) -> RunResult:
 def _remove_ended(deployed: Deployed, keys: set[str]) -> int:
     """Delete the letters of those of these runs that have ended, and return how many were deleted."""
     from stepsaga.cli import dead_letter_queue
-    from stepsaga.protocol.records import run_id
+    from stepsaga.protocol.table_keys import run_id
 
     if not keys:
         return 0

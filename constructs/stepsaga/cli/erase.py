@@ -32,7 +32,7 @@ def erase(key: str, free_key: bool, yes: bool, as_json: bool, **connection: Any)
     from stepsaga.cli import dead_letter_queue
     from stepsaga.errors import RunErased
     from stepsaga.pictures import plain
-    from stepsaga.protocol.records import run_id
+    from stepsaga.protocol.table_keys import run_id
 
     deployed = connect(connection)
     if sys.stdin.isatty():

@@ -8,7 +8,8 @@ from stepsaga.journal.admission import digest
 from stepsaga.journal.inbox import SIGNAL_PREFIX
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.values import KEPT, chunk_name
-from stepsaga.protocol.records import Record, SignalItem, ValueItem, finished_mark, mark_name, positions, record_name
+from stepsaga.protocol.records import Record, SignalItem, ValueItem
+from stepsaga.protocol.table_keys import finished_mark, mark_name, positions, record_name
 from stepsaga.protocol.wire import DEADLINE, Deployment, Outline, kept_name
 from stepsaga.serialization import unset
 from stepsaga.serialization.evolution import field_names, misfit

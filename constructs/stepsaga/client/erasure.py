@@ -20,8 +20,9 @@ from stepsaga.journal.tombstones import Tombstone, store_tombstone
 from stepsaga.journal.values import Values
 from stepsaga.protocol import signals
 from stepsaga.protocol.keys import key_and_number, numbered_id
-from stepsaga.protocol.records import HEADER, Header, Record, partition_of, run_id
+from stepsaga.protocol.records import Header, Record
 from stepsaga.protocol.store import Conflict, Item, Write, object_prefix
+from stepsaga.protocol.table_keys import HEADER, partition_of, run_id
 from stepsaga.protocol.wire import Deployment
 
 Versions = Callable[[str | None], Deployment | None]

@@ -17,7 +17,8 @@ from stepsaga.journal.journal import Journal
 from stepsaga.journal.recovery import own_version, recover, start_patiently
 from stepsaga.journal.search import index_run
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Header, Record, ValueItem, positions, run_id
+from stepsaga.protocol.records import Header, Record, ValueItem
+from stepsaga.protocol.table_keys import positions, run_id
 
 RETRY_AFTER = 5
 """After how many seconds a start whose execution was delayed should be repeated."""

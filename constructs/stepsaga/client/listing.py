@@ -12,8 +12,9 @@ from stepsaga.errors import SagaError
 from stepsaga.journal import search
 from stepsaga.journal.host import Backend
 from stepsaga.journal.threads import map_in_threads
-from stepsaga.protocol.records import HEADER, SHARDS, Header, list_name
+from stepsaga.protocol.records import Header
 from stepsaga.protocol.store import Entry, Store, Window, entries
+from stepsaga.protocol.table_keys import HEADER, SHARDS, list_name
 
 CLOSED = ("completed", "compensated", "abandoned")
 """The statuses of runs that are over. Each has a list in the index."""

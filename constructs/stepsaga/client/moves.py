@@ -9,8 +9,9 @@ from stepsaga.client.comparison import Comparison, named_nodes
 from stepsaga.journal.backward import is_owed
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.renames import Translation
-from stepsaga.protocol.records import Header, ValueItem, finished_mark
+from stepsaga.protocol.records import Header, ValueItem
 from stepsaga.protocol.sources import renamed
+from stepsaga.protocol.table_keys import finished_mark
 from stepsaga.protocol.wire import Deployment, Outline, kept_name
 
 _REMEMBERED_MOVES = 5

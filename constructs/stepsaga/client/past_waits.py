@@ -8,7 +8,8 @@ from typing import Literal
 from stepsaga.journal.dead_letters import moment
 from stepsaga.journal.decisions import Decisions
 from stepsaga.journal.journal import Journal
-from stepsaga.protocol.records import Record, positions
+from stepsaga.protocol.records import Record
+from stepsaga.protocol.table_keys import positions
 from stepsaga.protocol.wire import Outline
 
 

@@ -6,8 +6,9 @@ from stepsaga.errors import Refused, SagaError
 from stepsaga.journal import replies
 from stepsaga.journal.backward import is_owed
 from stepsaga.journal.journal import Journal
-from stepsaga.protocol.records import Record, Remark, ValueItem, mark_name, outer, positions
+from stepsaga.protocol.records import Record, Remark, ValueItem
 from stepsaga.protocol.signals import clipped
+from stepsaga.protocol.table_keys import mark_name, outer, positions
 from stepsaga.protocol.wire import Outline
 
 Verdict = Literal["done", "not_done", "compensated"]

@@ -22,8 +22,9 @@ from stepsaga.journal.values import Values
 from stepsaga.language.description import SagaDescription
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.keys import key_and_number, numbered_id
-from stepsaga.protocol.records import Header, Record, Remark, positions
+from stepsaga.protocol.records import Header, Record, Remark
 from stepsaga.protocol.sources import Source
+from stepsaga.protocol.table_keys import positions
 from stepsaga.protocol.wire import Outline
 from stepsaga.serialization import types
 

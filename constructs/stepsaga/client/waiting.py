@@ -11,7 +11,8 @@ from stepsaga.journal.decisions import Decisions
 from stepsaga.journal.inbox import SIGNAL_PREFIX
 from stepsaga.journal.journal import Journal
 from stepsaga.protocol.failure import Failure, label_of
-from stepsaga.protocol.records import Record, SignalItem, positions
+from stepsaga.protocol.records import Record, SignalItem
+from stepsaga.protocol.table_keys import positions
 from stepsaga.protocol.wire import Outline
 from stepsaga.serialization import types
 

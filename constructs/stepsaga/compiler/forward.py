@@ -27,8 +27,8 @@ from stepsaga.language.retry import seconds
 from stepsaga.language.steps import ParticipantStep
 from stepsaga.protocol import operations, signals
 from stepsaga.protocol.operations import Operation, Proceed
-from stepsaga.protocol.records import finished_mark, mark_name, record_name
 from stepsaga.protocol.sources import Constant, ForAllItems, Part, Source, depth_of
+from stepsaga.protocol.table_keys import finished_mark, mark_name, record_name
 from stepsaga.protocol.wire import Ending, StepRules
 from stepsaga.serialization import types
 

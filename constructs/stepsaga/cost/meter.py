@@ -23,8 +23,8 @@ from stepsaga.local.invocation import CALL_SECONDS, FunctionCall, TaskInvocation
 from stepsaga.local.runner import LocalRunner
 from stepsaga.local.store import QueryIndex, RequestStore, StoreRequest
 from stepsaga.protocol import signals
-from stepsaga.protocol.records import EVENT_PREFIX, HEADER, SHARDS, list_name
 from stepsaga.protocol.store import Window
+from stepsaga.protocol.table_keys import EVENT_PREFIX, HEADER, SHARDS, list_name
 from stepsaga.runtime import outbox
 
 # Our handlers steer the state machine by raising, and each exception makes Lambda log a traceback and a report.

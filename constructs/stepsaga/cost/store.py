@@ -18,8 +18,8 @@ from stepsaga.local.store import (
     StoreRequest,
     WriteItems,
 )
-from stepsaga.protocol.records import HEADER
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.table_keys import HEADER
 
 _WRITE_UNIT = 1024
 _READ_UNIT = 4096

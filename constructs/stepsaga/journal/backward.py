@@ -18,8 +18,9 @@ from stepsaga.journal.leases import (
 )
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Header, Record, Remark, outer, positions
+from stepsaga.protocol.records import Header, Record, Remark
 from stepsaga.protocol.store import Conflict
+from stepsaga.protocol.table_keys import outer, positions
 from stepsaga.protocol.wire import StepRules
 
 # Validating it would build the model's schema in every cold start.

@@ -13,7 +13,8 @@ from stepsaga.journal.journal import Journal
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.keys import key_and_number, numbered_id
-from stepsaga.protocol.records import FORMAT, Header, Record, Stuck, check_format, positions
+from stepsaga.protocol.records import FORMAT, Header, Record, Stuck, check_format
+from stepsaga.protocol.table_keys import positions
 from stepsaga.protocol.wire import Deployment, Outline
 from stepsaga.serialization import types
 

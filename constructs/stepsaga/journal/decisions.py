@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from stepsaga.journal.journal import Journal
 from stepsaga.journal.values import KEPT
-from stepsaga.protocol.records import ValueItem, mark_name
+from stepsaga.protocol.records import ValueItem
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.table_keys import mark_name
 from stepsaga.protocol.wire import DEADLINE, Outline, kept_name
 
 

@@ -23,18 +23,9 @@ from stepsaga.journal.leases import (
 from stepsaga.language.retry import in_words
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import (
-    EVENT_PREFIX,
-    Header,
-    Record,
-    Stored,
-    ValueItem,
-    mark_name,
-    outer,
-    positions,
-    record_name,
-)
+from stepsaga.protocol.records import Header, Record, Stored, ValueItem
 from stepsaga.protocol.store import Conflict, Item
+from stepsaga.protocol.table_keys import EVENT_PREFIX, mark_name, outer, positions, record_name
 from stepsaga.protocol.wire import Ending, StepRules
 
 

@@ -15,7 +15,8 @@ from stepsaga.journal.replies import LISTENER, Delivery, takes_answers, task_tok
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.operations import Receive
-from stepsaga.protocol.records import Inbox, SignalItem, Stored, ValueItem, mark_name, positions
+from stepsaga.protocol.records import Inbox, SignalItem, Stored, ValueItem
+from stepsaga.protocol.table_keys import mark_name, positions
 from stepsaga.protocol.wire import DEADLINE, SIGNAL, Outline, kept_name
 
 SIGNAL_PREFIX = "signal#"

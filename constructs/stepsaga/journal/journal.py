@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from stepsaga.errors import SagaError, UnknownRun
 from stepsaga.journal.renames import to_current, to_stored
 from stepsaga.protocol.keys import idempotency_key
-from stepsaga.protocol.records import HEADER, Header, Record, Stored, ValueItem, partition_of, record_name
+from stepsaga.protocol.records import Header, Record, Stored, ValueItem
 from stepsaga.protocol.store import Conflict, Item, Store, Unavailable, Write, object_prefix
+from stepsaga.protocol.table_keys import HEADER, partition_of, record_name
 
 S = TypeVar("S", bound=Stored)
 

@@ -8,7 +8,8 @@ no note and sets `owing` to true. Every record is then read, until the run close
 from collections.abc import Sequence
 
 from stepsaga.journal.journal import Journal
-from stepsaga.protocol.records import Header, Record, Stored, ValueItem, record_name
+from stepsaga.protocol.records import Header, Record, Stored, ValueItem
+from stepsaga.protocol.table_keys import record_name
 
 
 def _note_name(number: int) -> str:

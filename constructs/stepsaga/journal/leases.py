@@ -7,7 +7,8 @@ from stepsaga.journal.journal import Journal
 from stepsaga.language.retry import in_words
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Record, Remark, RemarkKind, positions
+from stepsaga.protocol.records import Record, Remark, RemarkKind
+from stepsaga.protocol.table_keys import positions
 from stepsaga.protocol.wire import StepRules
 
 # In milliseconds. A lease is written by one machine and read by another, and their clocks differ a little.

@@ -16,8 +16,9 @@ from stepsaga.errors import Refused, UnknownRun
 from stepsaga.journal import locks, parking, replies
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal, commit
-from stepsaga.protocol.records import HEADER, Header, Stored, ValueItem, mark_name, partition_of
+from stepsaga.protocol.records import Header, Stored, ValueItem
 from stepsaga.protocol.store import Conflict, Store, Write
+from stepsaga.protocol.table_keys import HEADER, mark_name, partition_of
 
 TICKET = "ticket"
 # No step or word can have this name, because of its space.

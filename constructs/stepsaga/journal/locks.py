@@ -9,8 +9,9 @@ from pydantic_core import from_json
 
 from stepsaga.journal import leases
 from stepsaga.journal.journal import Journal, commit
-from stepsaga.protocol.records import HEADER, Header, ValueItem, partition_of, run_id
+from stepsaga.protocol.records import Header, ValueItem
 from stepsaga.protocol.store import Conflict, Write
+from stepsaga.protocol.table_keys import HEADER, partition_of, run_id
 from stepsaga.serialization import schemas, unset
 from stepsaga.serialization.equality import canonical, spelled
 

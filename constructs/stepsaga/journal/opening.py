@@ -7,8 +7,9 @@ from typing import Any
 from stepsaga.errors import InvalidInput, SagaError
 from stepsaga.journal.admission import Admitted, digest
 from stepsaga.journal.journal import MOST_BYTES, Environment, Journal, commit
-from stepsaga.protocol.records import FORMAT, HEADER, Header, partition_of, run_id
+from stepsaga.protocol.records import FORMAT, Header
 from stepsaga.protocol.store import Conflict, Item, Write
+from stepsaga.protocol.table_keys import HEADER, partition_of, run_id
 from stepsaga.protocol.transitions import next_run_status
 
 # How many milliseconds after its start the watchdog first looks at a run. DescribeExecution is eventually consistent,

@@ -3,8 +3,8 @@
 import zlib
 from functools import lru_cache
 
-from stepsaga.protocol.records import EVENT_PREFIX
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.table_keys import EVENT_PREFIX
 
 VALUES = ("input", "result", "value")
 """The attributes that hold a stored value."""

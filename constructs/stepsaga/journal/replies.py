@@ -14,7 +14,8 @@ from stepsaga.journal import late
 from stepsaga.journal.journal import Journal
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Listener, Record, Remark, Stuck, ValueItem, mark_name, positions
+from stepsaga.protocol.records import Listener, Record, Remark, Stuck, ValueItem
+from stepsaga.protocol.table_keys import mark_name, positions
 from stepsaga.protocol.transitions import NO_EFFECT, UNSETTLED
 
 Delivery = Literal["accepted", "duplicate", "late"]

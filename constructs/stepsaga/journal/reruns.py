@@ -12,7 +12,7 @@ from stepsaga.errors import Refused, RunErased, UnknownRun
 from stepsaga.journal.journal import Environment, Journal
 from stepsaga.journal.opening import journal_for
 from stepsaga.protocol.keys import key_and_number, numbered_id
-from stepsaga.protocol.records import run_id
+from stepsaga.protocol.table_keys import run_id
 
 
 def find(environment: Environment, saga: str, key: str, other_spellings: Sequence[str] = ()) -> Journal:

@@ -12,8 +12,9 @@ from weakref import WeakKeyDictionary
 from pydantic_core import to_json
 
 from stepsaga.journal.journal import MOST_BYTES, Environment, Journal
-from stepsaga.protocol.records import ValueItem, outer
+from stepsaga.protocol.records import ValueItem
 from stepsaga.protocol.sources import Source
+from stepsaga.protocol.table_keys import outer
 
 _warm: WeakKeyDictionary[Environment, dict[str, str]] = WeakKeyDictionary()
 

@@ -14,8 +14,9 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from stepsaga.journal.journal import PAGE, Journal
-from stepsaga.protocol.records import Header, Record, ValueItem, record_name
+from stepsaga.protocol.records import Header, Record, ValueItem
 from stepsaga.protocol.store import Item, Unavailable
+from stepsaga.protocol.table_keys import record_name
 
 SUMMARY = "summary"
 """The version of a summary. No stored item has it, so a summary cannot be written in the place of its record."""

@@ -12,8 +12,9 @@ from typing import NoReturn
 
 from stepsaga.errors import RunErased
 from stepsaga.journal.journal import Environment, Journal, commit
-from stepsaga.protocol.records import HEADER, Header, ValueItem, list_name, partition_of
+from stepsaga.protocol.records import Header, ValueItem
 from stepsaga.protocol.store import Conflict, Write
+from stepsaga.protocol.table_keys import HEADER, list_name, partition_of
 
 KEY_HELD_DAYS = 30
 """How long after its run's end a key stays taken. SQS keeps a message for 14 days, and so does a dead-letter queue."""

@@ -18,8 +18,9 @@ from stepsaga.journal.journal import MOST_BYTES, Journal
 from stepsaga.language.context import Context
 from stepsaga.protocol import conditions, sources
 from stepsaga.protocol.conditions import COMPARED_TYPES, Condition
-from stepsaga.protocol.records import ValueItem, mark_name, outer, positions, record_name
+from stepsaga.protocol.records import ValueItem
 from stepsaga.protocol.sources import Source
+from stepsaga.protocol.table_keys import mark_name, outer, positions, record_name
 from stepsaga.serialization import types, unset
 from stepsaga.serialization.shapes import dig
 

@@ -47,8 +47,9 @@ from stepsaga.local.store import RequestStore, StoreRequest, WriteRequestStore
 from stepsaga.local.trace import Attempt, Trace
 from stepsaga.local.versions import Versions
 from stepsaga.local.watchdog import WatchdogRules
-from stepsaga.protocol.records import EVENT_PREFIX, HEADER, Record, partition_of, run_id, saga_and_run
+from stepsaga.protocol.records import Record
 from stepsaga.protocol.store import Item, Store, Write, object_prefix
+from stepsaga.protocol.table_keys import EVENT_PREFIX, HEADER, partition_of, run_id, saga_and_run
 from stepsaga.protocol.wire import Deployment
 
 if TYPE_CHECKING:

@@ -26,7 +26,7 @@ from stepsaga.local.lambda_context import LambdaContext
 from stepsaga.local.trace import Attempt, Crash
 from stepsaga.local.user_calls import result_of, run_async
 from stepsaga.protocol import signals
-from stepsaga.protocol.records import positions
+from stepsaga.protocol.table_keys import positions
 from stepsaga.runtime.code import Code, Role
 from stepsaga.runtime.handler import handle, read_operation
 from stepsaga.runtime.participant import finding

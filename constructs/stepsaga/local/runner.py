@@ -30,8 +30,8 @@ from stepsaga.local.stubs import Stub
 from stepsaga.local.surroundings import SurroundedBackend, Surroundings
 from stepsaga.local.trace import Trace, events_in
 from stepsaga.protocol.keys import key_and_number, numbered_id
-from stepsaga.protocol.records import HEADER, partition_of, run_id
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.table_keys import HEADER, partition_of, run_id
 from stepsaga.saga import Saga
 
 if TYPE_CHECKING:

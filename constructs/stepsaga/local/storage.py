@@ -5,8 +5,8 @@ from typing import Any, Protocol, TypedDict
 
 from stepsaga.errors import SagaError
 from stepsaga.journal.memory import MemoryStore
-from stepsaga.protocol.records import HEADER, saga_and_run
 from stepsaga.protocol.store import Item, Store
+from stepsaga.protocol.table_keys import HEADER, saga_and_run
 
 
 class JournalDump(TypedDict):

@@ -13,8 +13,8 @@ from stepsaga.asl.clock import Timer
 from stepsaga.errors import SagaError, UnknownRun
 from stepsaga.journal.host import Backend
 from stepsaga.local.interceptors import ExecutionEnd
-from stepsaga.protocol.records import SHARDS, list_name
 from stepsaga.protocol.store import Item, Unavailable
+from stepsaga.protocol.table_keys import SHARDS, list_name
 from stepsaga.runtime import watchdog
 
 if TYPE_CHECKING:

@@ -6,10 +6,8 @@ Times are milliseconds since the epoch. A stored value is JSON text, or a refere
 object, or `item:` and the sort key of an item in the same partition.
 """
 
-import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self, TypedDict, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict
@@ -17,17 +15,13 @@ from pydantic import BaseModel, ConfigDict
 from stepsaga.errors import SagaError
 from stepsaga.protocol.codec import EMPTY
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.keys import key_and_number, numbered_id
+from stepsaga.protocol.keys import numbered_id
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.table_keys import SHARDS, list_name, record_name
 from stepsaga.protocol.transitions import NO_EFFECT as NO_EFFECT
 from stepsaga.protocol.transitions import RunEvent, RunStatus, StepEvent, StepStatus, next_run_status, next_step_status
 
 FORMAT = 1
-HEADER = "header"
-EVENT_PREFIX = "event#"
-# A single list of open runs would be a hot key in the index, and that throttles writes to the table itself.
-SHARDS = 8
-_LONGEST_RUN_ID = 512
 _KEPT_FAILURES = 10
 
 
@@ -407,54 +401,3 @@ class SignalItem(Stored):
     taken_at: int | None = None
     failure: Failure | None = None
     """Why the `receive` passed it over: the sender checked it by its schema, and it does not fit the model."""
-
-
-def run_id(key: str) -> str:
-    """Return the id under which a run is stored, given its numbered id or the business key of a first run.
-
-    A first run is stored under the key itself, unless that is too long for DynamoDB.
-    """
-    key, number = key_and_number(key)
-    if len(data := key.encode()) > _LONGEST_RUN_ID:
-        key = f"{key[:64]}~{hashlib.sha256(data).hexdigest()}"
-    return key if number in (None, 1) else numbered_id(key, number)
-
-
-def partition_of(saga: str, run: str) -> str:
-    return f"{saga}#run#{run}"
-
-
-def saga_and_run(partition: str) -> tuple[str, str]:
-    saga, _, run = partition.partition("#run#")
-    return saga, run
-
-
-def list_name(saga: str, state: str, shard: int) -> str:
-    """Return the partition key, in the index, of one shard of the runs in one state."""
-    return f"{saga}#{state}#{shard}"
-
-
-# An index is "3#0#" for item 0 of a for_each inside item 3 of another, so that outer ones are prefixes.
-def record_name(step: str, index: str) -> str:
-    return f"step#{step}#{index}"
-
-
-def mark_name(word: str, index: str, kind: str = "mark") -> str:
-    """Return the sort key of a word's decision, or with `kind` that of another item that belongs to a word or step."""
-    return f"{kind}#{word}#{index}"
-
-
-def finished_mark(loop: str) -> str:
-    """Return the word under which a loop notes each finished item, if its body does not end with a step."""
-    return f"{loop} finished"
-
-
-@lru_cache(maxsize=256)
-def positions(index: str) -> tuple[int, ...]:
-    """Return an index as the item's position in each enclosing loop."""
-    return tuple(map(int, index.split("#")[:-1])) if index else ()
-
-
-def outer(index: str, depth: int) -> str:
-    """Return the part of an index that belongs to the outermost `depth` loops."""
-    return "#".join(index.split("#")[:depth]) + "#" if depth else ""

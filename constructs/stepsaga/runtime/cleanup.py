@@ -15,8 +15,9 @@ from stepsaga.journal.journal import commit
 from stepsaga.journal.threads import map_in_threads
 from stepsaga.journal.tombstones import tombstone_list
 from stepsaga.protocol.keys import key_and_number
-from stepsaga.protocol.records import Header, ValueItem, saga_and_run
+from stepsaga.protocol.records import Header, ValueItem
 from stepsaga.protocol.store import Conflict, Entry, Window, Write, entries
+from stepsaga.protocol.table_keys import saga_and_run
 
 _PAGE = 100
 _PLACE = "retention"

@@ -13,8 +13,9 @@ from stepsaga.protocol import signals
 from stepsaga.protocol.conditions import Condition, Predicate
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.operations import Binding, Choose, Divert, Keep, Proceed, Sleep
-from stepsaga.protocol.records import Record, ValueItem, mark_name
+from stepsaga.protocol.records import Record, ValueItem
 from stepsaga.protocol.store import Unavailable
+from stepsaga.protocol.table_keys import mark_name
 from stepsaga.runtime import failures
 from stepsaga.runtime.code import is_failure
 from stepsaga.runtime.dispatch import perform

@@ -12,7 +12,8 @@ from stepsaga.protocol import signals
 from stepsaga.protocol.conditions import Condition
 from stepsaga.protocol.external import FREE_REFUSALS, OutcomeRules
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Record, positions
+from stepsaga.protocol.records import Record
+from stepsaga.protocol.table_keys import positions
 from stepsaga.protocol.wire import StepRules
 from stepsaga.runtime.decisions import Undecidable, holds
 from stepsaga.runtime.invocation import Invocation

@@ -9,7 +9,8 @@ from pydantic_core import from_json
 from stepsaga.journal import leases, survey
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import Record, ValueItem, mark_name, positions
+from stepsaga.protocol.records import Record, ValueItem
+from stepsaga.protocol.table_keys import mark_name, positions
 from stepsaga.runtime.invocation import Invocation
 
 STEERING = {s.__name__ for s in (signals.GoingBack, signals.Superseded, signals.InvalidInput, signals.KeyConflict)}

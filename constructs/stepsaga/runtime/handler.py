@@ -8,8 +8,8 @@ from stepsaga.journal.leases import Postponed
 from stepsaga.journal.survey import Unfinished
 from stepsaga.protocol import signals
 from stepsaga.protocol.operations import Operation
-from stepsaga.protocol.records import positions
 from stepsaga.protocol.store import Unavailable
+from stepsaga.protocol.table_keys import positions
 
 # Importing these modules registers their operations with `perform`.
 from stepsaga.runtime import (  # noqa: F401

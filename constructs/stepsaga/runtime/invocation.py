@@ -22,8 +22,9 @@ from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.keys import key_and_number
 from stepsaga.protocol.operations import Act, Operation
-from stepsaga.protocol.records import Header, Record, check_format, positions, record_name
+from stepsaga.protocol.records import Header, Record, check_format
 from stepsaga.protocol.sources import Source
+from stepsaga.protocol.table_keys import positions, record_name
 from stepsaga.protocol.wire import Address, Opening, Shape
 from stepsaga.runtime.code import Code
 from stepsaga.serialization import types, unset

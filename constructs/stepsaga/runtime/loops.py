@@ -11,8 +11,9 @@ from stepsaga.journal.survey import survey
 from stepsaga.journal.values import CHUNK, NULL, Values, chunk_name
 from stepsaga.language.context import S3Items
 from stepsaga.protocol.operations import PlanLoop
-from stepsaga.protocol.records import ValueItem, mark_name
+from stepsaga.protocol.records import ValueItem
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.table_keys import mark_name
 from stepsaga.protocol.wire import Shape
 from stepsaga.runtime import waves
 from stepsaga.runtime.decisions import decide_once

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from stepsaga.protocol.keys import idempotency_key, key_and_number
-from stepsaga.protocol.records import EVENT_PREFIX, HEADER, Header, ValueItem, saga_and_run
+from stepsaga.protocol.records import Header, ValueItem
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.table_keys import EVENT_PREFIX, HEADER, saga_and_run
 
 LIFECYCLE = {state: f"Saga {state.title()}" for state in ("completed", "compensated", "stuck", "abandoned")}
 STARTED = "Saga Started"

@@ -12,10 +12,11 @@ from stepsaga.journal import backward, forward, leases, replies
 from stepsaga.journal.forward import Outcome
 from stepsaga.language.retry import Retry
 from stepsaga.protocol.operations import Act, Undo
-from stepsaga.protocol.records import Record, record_name
+from stepsaga.protocol.records import Record
 from stepsaga.protocol.signals import message_of
 from stepsaga.protocol.sources import Source
 from stepsaga.protocol.store import EffectRefused
+from stepsaga.protocol.table_keys import record_name
 from stepsaga.runtime import notices, pauses, rollback
 from stepsaga.runtime.callee import Callee, Raised
 from stepsaga.runtime.code import Role, is_failure

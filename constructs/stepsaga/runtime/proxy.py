@@ -23,9 +23,9 @@ from stepsaga.journal.host import Backend, upload_key
 from stepsaga.journal.journal import PAGE
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.names import MACHINE
-from stepsaga.protocol.records import EVENT_PREFIX
 from stepsaga.protocol.signals import clipped
 from stepsaga.protocol.store import Item
+from stepsaga.protocol.table_keys import EVENT_PREFIX
 
 Message = dict[str, Any]
 

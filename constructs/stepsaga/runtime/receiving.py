@@ -5,7 +5,7 @@ from functools import partial
 from stepsaga.journal import inbox, replies
 from stepsaga.protocol import signals
 from stepsaga.protocol.operations import ListenForSignal, Receive
-from stepsaga.protocol.records import mark_name
+from stepsaga.protocol.table_keys import mark_name
 from stepsaga.runtime import notices
 from stepsaga.runtime.decisions import Undecidable
 from stepsaga.runtime.dispatch import perform

@@ -9,7 +9,8 @@ from stepsaga.journal import backward, dead_letters, leases, survey
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
 from stepsaga.protocol.operations import ConfirmUndone, Finish, PlanUndo, RollBack, SendDeadLetter
-from stepsaga.protocol.records import Record, positions, record_name
+from stepsaga.protocol.records import Record
+from stepsaga.protocol.table_keys import positions, record_name
 from stepsaga.runtime import notices
 from stepsaga.runtime.dispatch import perform
 from stepsaga.runtime.failures import explain

@@ -13,8 +13,9 @@ from stepsaga.errors import SagaError
 from stepsaga.journal import parking
 from stepsaga.journal.host import Backend
 from stepsaga.journal.journal import Journal
-from stepsaga.protocol.records import HEADER, Header, saga_and_run
+from stepsaga.protocol.records import Header
 from stepsaga.protocol.store import Unavailable
+from stepsaga.protocol.table_keys import HEADER, saga_and_run
 
 T = TypeVar("T")
 

@@ -19,8 +19,9 @@ from stepsaga.journal.recovery import own_version, recover, start_patiently
 from stepsaga.journal.survey import Unfinished
 from stepsaga.protocol import signals
 from stepsaga.protocol.failure import Failure
-from stepsaga.protocol.records import HEADER, SHARDS, Header, list_name, saga_and_run
+from stepsaga.protocol.records import Header
 from stepsaga.protocol.store import Entry, Unavailable, Window, entries
+from stepsaga.protocol.table_keys import HEADER, SHARDS, list_name, saga_and_run
 from stepsaga.runtime import metrics, scan_lease, unparking
 from stepsaga.runtime.stalls import progress_of
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from stepsaga.protocol.records import ValueItem, mark_name
+from stepsaga.protocol.records import ValueItem
+from stepsaga.protocol.table_keys import mark_name
 from stepsaga.runtime.invocation import Invocation
 
 _MOST_READ_AT_ONCE = 100

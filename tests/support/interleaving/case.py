@@ -23,7 +23,7 @@ from stepsaga import (
     when,
 )
 from stepsaga.protocol.keys import key_and_number, numbered_id
-from stepsaga.protocol.records import run_id
+from stepsaga.protocol.table_keys import run_id
 from stepsaga.testing import LocalRunner
 from support.interleaving.chaos import Chaos
 from support.interleaving.designs import ITEMS, Designer, StepDesign, never_undone, paths, steps_in

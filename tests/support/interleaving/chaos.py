@@ -7,8 +7,8 @@ from functools import partial
 from greenlet import getcurrent
 
 from stepsaga.protocol.keys import key_and_number
-from stepsaga.protocol.records import HEADER, saga_and_run
 from stepsaga.protocol.store import Conflict
+from stepsaga.protocol.table_keys import HEADER, saga_and_run
 from stepsaga.testing import Interceptor, TaskError
 from stepsaga.testing.interceptors import Crash, QueryItems, ReadItems, Unavailable, WriteItems
 

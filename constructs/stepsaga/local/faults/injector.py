@@ -36,8 +36,8 @@ from stepsaga.local.interceptors import DeadLetterSend, ExecutionEnd, ExecutionS
 from stepsaga.local.invocation import FunctionCall, TaskInvocation
 from stepsaga.local.trace import Attempt
 from stepsaga.protocol.failure import label_of
-from stepsaga.protocol.records import run_id
 from stepsaga.protocol.store import Unavailable
+from stepsaga.protocol.table_keys import run_id
 
 if TYPE_CHECKING:
     from stepsaga.local.runner import LocalRunner

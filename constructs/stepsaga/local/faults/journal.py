@@ -14,8 +14,8 @@ from stepsaga.local.faults.scenario import ScenarioTracker
 from stepsaga.local.interceptors import Interceptor, Proceed
 from stepsaga.local.store import StoreRequest, WriteItems
 from stepsaga.protocol.failure import label_of
-from stepsaga.protocol.records import HEADER, positions, saga_and_run
 from stepsaga.protocol.store import Item, Unavailable
+from stepsaga.protocol.table_keys import HEADER, positions, saga_and_run
 
 if TYPE_CHECKING:
     from stepsaga.local.faults.injector import FaultInjector

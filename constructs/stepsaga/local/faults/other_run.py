@@ -14,7 +14,7 @@ from stepsaga.local.faults.points import EndFault, StartFault
 from stepsaga.local.interceptors import Interceptor, Proceed
 from stepsaga.local.store import StoreRequest, WriteItems
 from stepsaga.local.traits import as_json
-from stepsaga.protocol.records import HEADER
+from stepsaga.protocol.table_keys import HEADER
 
 if TYPE_CHECKING:
     from stepsaga.local.faults.run import FaultedRun

@@ -17,7 +17,7 @@ from stepsaga.local.invocation import TaskInvocation
 from stepsaga.local.stubs import example
 from stepsaga.protocol.failure import label_of
 from stepsaga.protocol.operations import Receive
-from stepsaga.protocol.records import mark_name
+from stepsaga.protocol.table_keys import mark_name
 from stepsaga.serialization.shapes import encode
 
 if TYPE_CHECKING:
