@@ -100,7 +100,7 @@ class Check:
 def _seldom_collecting() -> Iterator[None]:
     """Each scenario leaves a little cyclic garbage, and a process that has loaded CDK has a large heap to walk."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(50_000)
+    gc.set_threshold(10_000)  # With much more, the garbage has left the processor's cache by the time it is walked.
     try:
         yield
     finally:
