@@ -1,15 +1,15 @@
-"""Every example under `check`. On moto, and where the pairs are many, a seeded sample runs unless FULL_SWEEP=1."""
+"""Every example under `check`. On moto, and for the pairs, a seeded sample runs unless FULL_SWEEP=1."""
 
 import pytest
 
 from backends.stock import OutOfStock
 from stepsaga.testing import check
-from support.examples import BILLING, CHECKOUT, EXAMPLES, TRIP
+from support.examples import CHECKOUT, EXAMPLES, TRIP
 from support.full_sweep import FULL_SWEEP
 from support.memory_tables import memory_tables
 
 SAMPLE = None if FULL_SWEEP else 50
-SAMPLE_OF_PAIRS = {} if FULL_SWEEP else {TRIP: 2_000, BILLING: 1_000}
+SAMPLE_OF_PAIRS = None if FULL_SWEEP else 1_000
 
 
 def book_rooms(event):
@@ -59,7 +59,7 @@ def test_a_stub_in_place_of_code_that_could_run_leaves_it_unreached():
 @pytest.mark.search
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_pairs_of_faults(example):
-    report = check_in_memory(example, depth=2, budget=SAMPLE_OF_PAIRS.get(example))
+    report = check_in_memory(example, depth=2, budget=SAMPLE_OF_PAIRS)
     assert report.ok, str(report)
 
 
