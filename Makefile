@@ -11,7 +11,7 @@ export JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION := 20
 CORE_TESTS := tests/core tests/simulator tests/sweep tests/test_install.py tests/test_loading.py \
 	$(patsubst %,tests/cli/test_cli_%.py,check describe inputs mistakes run) --ignore tests/core/test_docs.py
 
-.PHONY: demo test test-lowest test-newest sweep lint bench backlog test-on-aws install
+.PHONY: demo test test-check test-lowest test-newest sweep lint bench backlog test-on-aws install
 
 demo: .venv/.installed node_modules/.installed
 	CDK_OUTDIR=cdk.out $(BIN)/python app.py
@@ -19,7 +19,11 @@ demo: .venv/.installed node_modules/.installed
 	$(BIN)/stepsaga run checkout.saga:checkout --input lambdas/checkout/undeliverable.json
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not check_itself"
+
+# The long tests of whether `check` misses anything.
+test-check: install
+	$(BIN)/pytest -n 2 -m check_itself tests/sweep
 
 # The core tests without the cdk extra: on the lowest versions that pyproject.toml allows, and on the newest Python.
 test-lowest: INTERPRETER := $(PYTHON)

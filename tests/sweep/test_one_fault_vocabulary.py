@@ -47,6 +47,7 @@ def assert_repeated(built, result, given):
 
 
 @pytest.mark.search
+@pytest.mark.check_itself
 @pytest.mark.parametrize("name", SAGAS)
 def test_every_scenario_is_repeated_by_its_faults_and_by_its_id(name):
     shape, options = SAGAS[name]
@@ -58,6 +59,7 @@ def test_every_scenario_is_repeated_by_its_faults_and_by_its_id(name):
 
 
 @pytest.mark.search
+@pytest.mark.check_itself
 def test_every_fault_is_one_that_check_tries():
     built = Built([("parallel", [("attempt", ["callback"], "Declined", [])], ["plain"])], lock=True)
     results = built.check(prune=False).results + Built(["plain"], express=True).check().results

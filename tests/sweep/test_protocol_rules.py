@@ -160,6 +160,7 @@ RULES = [
 
 
 @pytest.mark.search
+@pytest.mark.check_itself
 @pytest.mark.parametrize(("changes", "shape", "options", "how", "violations"), RULES)
 def test_check_finds_the_rule_missing(changes, shape, options, how, violations):
     with ExitStack() as stack:

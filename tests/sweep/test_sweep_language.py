@@ -161,6 +161,7 @@ def test_shuffles_change_the_order_of_parallel_branches():
 
 
 @pytest.mark.search
+@pytest.mark.check_itself
 def test_merging_runs_that_have_become_alike_loses_no_history(monkeypatch):
     def histories():
         report = Built(["plain"]).check(depth=2)

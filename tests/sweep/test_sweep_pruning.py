@@ -26,6 +26,7 @@ def rules(report):
 
 
 @pytest.mark.search
+@pytest.mark.check_itself
 @pytest.mark.parametrize("bug", BUGS if FULL_SWEEP else BUGS[:2])
 def test_the_pruned_and_the_full_sweep_find_the_same_planted_bug(bug):
     made = shop(bug, with_pivot=True)
@@ -37,6 +38,7 @@ def test_the_pruned_and_the_full_sweep_find_the_same_planted_bug(bug):
 
 
 @pytest.mark.search
+@pytest.mark.check_itself
 @pytest.mark.parametrize(
     ("shape", "depth"),
     [
